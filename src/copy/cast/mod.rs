@@ -1,0 +1,118 @@
+//! Converting runs of scalars from one format to another.
+//!
+//! Only the machine's own number types convert directly. Any other format is first widened to one
+//! of those, exactly, or last narrowed from one. So a cast is a short chain of vectorised steps,
+//! which pass their results through the first-level cache.
+
+mod step;
+mod steps;
+
+use std::mem::MaybeUninit;
+
+use arrayvec::ArrayVec;
+use step::Step;
+
+use super::Encoding;
+use super::simd::Simd;
+use crate::dtype::Lane;
+use crate::{DType, ErrorKind, Result};
+
+/// Checks that values of one type can become values of the other.
+#[inline]
+pub(crate) fn check_cast(from: DType, to: DType) -> Result<()> {
+    let remedy = match () {
+        _ if from == to => return Ok(()),
+        _ if from.lanes() != to.lanes() => "view vectors as their scalars first",
+        _ if from.lane().is_handle() || to.lane().is_handle() => "view handles as integers first",
+        _ if from.is_complex() && !to.is_complex() => "take the real part or the magnitude first",
+        _ => return Ok(()),
+    };
+    Err(ErrorKind::UnsupportedCast { from, to, remedy }.into())
+}
+
+/// How many items go through the chain at a time.
+const BATCH: usize = 256;
+const WIDEST_ITEM: usize = 16;
+
+/// A chain of steps, each with the number of its own inputs in one item.
+pub(super) struct Cast {
+    steps: ArrayVec<(Step, usize), 8>,
+    src_size: usize,
+    dst_size: usize,
+}
+
+impl Cast {
+    /// The chain for a cast that [`check_cast`] allows, or `None` if the bits stay as they are.
+    /// Items narrower than a byte have one each.
+    pub(super) fn new(from: Lane, to: Lane, encoding: Encoding, simd: Simd) -> Option<Self> {
+        if from == to && !encoding.changes_values() {
+            return None;
+        }
+        let parts = if from.complex_part().is_some() { 2 } else { 1 };
+        let (source, target) =
+            (from.complex_part().unwrap_or(from), to.complex_part().unwrap_or(to));
+        let mut chain = ArrayVec::new();
+        let mut push = |step: Option<Step>, inputs| chain.extend(step.map(|step| (step, inputs)));
+
+        if encoding.swapped {
+            push(steps::swap_bytes(source.size(), simd), parts);
+        }
+        if source != target || encoding.negated || encoding.conjugated {
+            let (native, widen) = steps::widen(source, simd);
+            push(widen, parts);
+            if encoding.negated {
+                push(Some(steps::negate(native, simd)), parts);
+            }
+            if encoding.conjugated && parts == 2 {
+                push(Some(steps::conjugate(native, simd)), 1);
+            }
+            for step in steps::narrow(native, target, simd) {
+                push(step, parts);
+            }
+        }
+        if parts == 1 && to != target {
+            push(Some(steps::add_imaginary_zero(target.size(), simd)), 1);
+        }
+        (!chain.is_empty()).then(|| Self {
+            steps: chain,
+            src_size: from.size(),
+            dst_size: to.size(),
+        })
+    }
+
+    /// Converts `count` adjacent items, which need not be aligned.
+    ///
+    /// # Safety
+    /// `src` must be readable and `dst` writable for that many, and they must not overlap.
+    #[inline]
+    pub(super) unsafe fn run(&self, src: *const u8, dst: *mut u8, count: usize) {
+        match self.steps[..] {
+            // SAFETY: passed on to the caller.
+            [(step, inputs)] => unsafe { step.run(src, dst, count * inputs) },
+            // SAFETY: passed on to the caller.
+            _ => unsafe { self.run_chain(src, dst, count) },
+        }
+    }
+
+    unsafe fn run_chain(&self, src: *const u8, dst: *mut u8, count: usize) {
+        #[repr(align(64))]
+        struct Buffers(MaybeUninit<[[u8; BATCH * WIDEST_ITEM]; 2]>);
+        let mut buffers = Buffers(MaybeUninit::uninit());
+        let buffers = buffers.0.as_mut_ptr().cast::<[u8; BATCH * WIDEST_ITEM]>();
+        for start in (0..count).step_by(BATCH) {
+            // SAFETY: each step reads what the one before it wrote, and writes the other buffer,
+            // which holds a batch of any format, or else its part of `dst`.
+            unsafe {
+                let mut input = src.add(start * self.src_size);
+                for (position, &(step, inputs)) in self.steps.iter().enumerate() {
+                    let output = match position + 1 == self.steps.len() {
+                        true => dst.add(start * self.dst_size),
+                        false => buffers.add(position % 2).cast(),
+                    };
+                    step.run(input, output, BATCH.min(count - start) * inputs);
+                    input = output;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Operations that return a tensor's values in new memory, unless the old will do.
+
+use std::ptr::NonNull;
+
+use super::{Encoding, Region, check_cast, transfer};
+use crate::error::during;
+use crate::ffi::DLManagedTensor;
+use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner};
+use crate::tensor::Memory;
+use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor};
+
+/// What a new tensor is to be like.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Placement {
+    pub dtype: DType,
+    pub device: Device,
+    pub alignment: usize,
+}
+
+impl Placement {
+    /// Like `tensor`.
+    pub(crate) fn of(tensor: &Tensor) -> Self {
+        Self {
+            dtype: tensor.dtype(),
+            device: tensor.device().for_copies(),
+            alignment: DEFAULT_ALIGNMENT,
+        }
+    }
+
+    /// New memory. If it is uninitialised, the caller fills it before anything reads it.
+    pub(crate) fn allocate(self, shape: &[usize], contents: Contents) -> Result<Tensor> {
+        match self.device {
+            Device::CPU => Tensor::allocate_host(shape, self.dtype, self.alignment, contents),
+            device => Err(ErrorKind::UnreachableDevice { device }.into()),
+        }
+    }
+}
+
+impl Tensor {
+    /// The one copy that every conversion makes: contiguous, writable and decoded.
+    pub(crate) fn duplicate(&self, encoding: Encoding, placement: Placement) -> Result<Self> {
+        check_cast(encoding.dtype_of(self), placement.dtype)?;
+        let copy = placement.allocate(self.shape(), Contents::Uninitialized)?;
+        // SAFETY: the copy is new, and ours alone.
+        unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;
+        Ok(copy)
+    }
+
+    /// A contiguous, writable copy.
+    ///
+    /// # Errors
+    /// If the memory cannot be had, or is on a device that dlbridge cannot reach. The same goes for
+    /// every method that copies.
+    pub fn copy(&self) -> Result<Self> {
+        during("copy", || self.duplicate(Encoding::PLAIN, Placement::of(self)))
+    }
+
+    /// This tensor if it is contiguous, and otherwise a copy.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let grid = Tensor::from_array([[1, 2], [3, 4]]);
+    /// assert_eq!(grid.contiguous()?.data_ptr(), grid.data_ptr());
+    /// assert_eq!(grid.transposed().contiguous()?.as_slice::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn contiguous(&self) -> Result<Self> {
+        during("contiguous", || if self.is_contiguous() { Ok(self.clone()) } else { self.copy() })
+    }
+
+    /// This tensor if it starts at a multiple of `alignment` bytes, and otherwise a copy that does.
+    pub fn aligned(&self, alignment: usize) -> Result<Self> {
+        during("aligned", || {
+            if alignment.is_power_of_two() && self.is_aligned_to(alignment) {
+                return Ok(self.clone());
+            }
+            self.duplicate(Encoding::PLAIN, Placement { alignment, ..Placement::of(self) })
+        })
+    }
+
+    /// This tensor if it has that data type, and otherwise a contiguous cast copy.
+    ///
+    /// Floats round once, to nearest even. A float saturates when it becomes an integer, and NaN
+    /// gives 0. Integers wrap.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let values = Tensor::from_array([-1.5f32, 2.9, 300.0, f32::NAN]);
+    /// assert_eq!(values.astype(DType::U8)?.as_slice::<u8>()?, [0, 2, 255, 0]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// From complex to real, between different numbers of lanes, and to or from handles.
+    pub fn astype(&self, dtype: DType) -> Result<Self> {
+        during("astype", || match dtype == self.dtype() {
+            true => Ok(self.clone()),
+            false => self.duplicate(Encoding::PLAIN, Placement { dtype, ..Placement::of(self) }),
+        })
+    }
+
+    /// This tensor if it is on `device`, and otherwise a contiguous copy there.
+    pub fn to(&self, device: Device) -> Result<Self> {
+        during("to", || match device == self.device() {
+            true => Ok(self.clone()),
+            false => self.duplicate(Encoding::PLAIN, Placement { device, ..Placement::of(self) }),
+        })
+    }
+
+    /// Like [`reshape`](Self::reshape), but copies where no view exists.
+    #[inline]
+    pub fn to_shape(&self, shape: &[isize]) -> Result<Self> {
+        during("to_shape", || self.view_or_copy(|tensor| tensor.reshape(shape)))
+    }
+
+    /// `view` of this tensor or, if that needs a copy, of a copy.
+    #[inline]
+    pub(crate) fn view_or_copy(&self, view: impl Fn(&Self) -> Result<Self>) -> Result<Self> {
+        match view(self) {
+            Err(error) if matches!(error.kind(), ErrorKind::CopyRequired { .. }) => {
+                view(&self.copy()?)
+            }
+            result => result,
+        }
+    }
+
+    /// Exports in the legacy ABI, which cannot mark a tensor read-only. Such a tensor is copied.
+    pub fn to_dlpack_legacy(&self) -> Result<NonNull<DLManagedTensor>> {
+        during("to_dlpack_legacy", || {
+            self.require_legacy_dtype()?;
+            if self.is_readonly() { self.copy()? } else { self.clone() }.into_dlpack_legacy()
+        })
+    }
+
+    /// Copies `bytes`, which hold the elements in row-major order, into a new host tensor.
+    ///
+    /// # Errors
+    /// If there are not exactly as many bytes as the tensor needs.
+    pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Self> {
+        // SAFETY: the borrowed tensor is only read, and is gone before this returns.
+        during("from_bytes", || {
+            unsafe { Self::borrowing(bytes.as_ptr().cast_mut(), bytes.len(), shape, dtype) }?.copy()
+        })
+    }
+
+    /// Writes the elements to `bytes` in row-major order.
+    ///
+    /// # Errors
+    /// If `bytes` is not exactly [`nbytes`](Self::nbytes) long.
+    pub fn copy_to_bytes(&self, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the slice is ours to write.
+        during("copy_to_bytes", || unsafe { self.copy_to_raw(bytes.as_mut_ptr(), bytes.len()) })
+    }
+
+    /// # Safety
+    /// `data` must be writable for `nbytes`, which need not be initialised, and lie outside the
+    /// tensor.
+    pub(crate) unsafe fn copy_to_raw(&self, data: *mut u8, nbytes: usize) -> Result<()> {
+        // SAFETY: the borrowed tensor is gone before this returns, and is the caller's to write.
+        unsafe {
+            let output = Self::borrowing(data, nbytes, self.shape(), self.dtype())?;
+            if self.dtype().is_packed() && nbytes > 0 {
+                self.require_reachable()?;
+                data.write_bytes(0, nbytes); // Packing reads the bytes that it changes.
+            }
+            transfer(Region::of(&output), Region::of(self))
+        }
+    }
+
+    /// A contiguous host tensor over memory that it does not own.
+    ///
+    /// # Safety
+    /// The memory must outlast the tensor, and may be used only as the caller may use it.
+    pub(super) unsafe fn borrowing(
+        data: *mut u8,
+        nbytes: usize,
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Self> {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::over(Memory::host(data, nbytes, Owner::Nobody), shape, dtype) }
+    }
+
+    /// The elements in row-major order, as bytes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        // SAFETY: any bytes are `u8`s.
+        during("to_bytes", || unsafe { self.collect(self.nbytes(), |_| ()) })
+    }
+
+    /// The elements in row-major order, whatever their strides and alignment.
+    ///
+    /// # Errors
+    /// If `T` is not the data type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let make_valid = |bytes: &mut [u8]| {
+            if T::DTYPE == DType::BOOL {
+                bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+            }
+        };
+        during("to_vec", || {
+            self.require_dtype(T::DTYPE)?;
+            // SAFETY: `T` is the data type, and only `bool` has invalid bit patterns.
+            unsafe { self.collect(self.len(), make_valid) }
+        })
+    }
+
+    /// Like [`to_vec`](Self::to_vec), but without a copy if this is the only handle to the `Vec` that
+    /// the tensor was made from.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let values = vec![1u8, 2, 3, 4];
+    /// let address = values.as_ptr();
+    /// let tensor = Tensor::from_vec(values, &[2, 2])?;
+    /// assert_ne!(tensor.clone().into_vec::<u8>()?.as_ptr(), address);
+    /// assert_eq!(tensor.into_vec::<u8>()?.as_ptr(), address);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+        during("into_vec", || self.try_into_vec().or_else(|tensor| tensor.to_vec()))
+    }
+
+    /// # Safety
+    /// The tensor's bytes must be `len` valid values of `T` once `make_valid` has seen them.
+    unsafe fn collect<T>(&self, len: usize, make_valid: impl FnOnce(&mut [u8])) -> Result<Vec<T>> {
+        let (mut values, bytes) = (Vec::<T>::new(), self.nbytes());
+        values
+            .try_reserve_exact(len)
+            .map_err(|_| Error::from(ErrorKind::OutOfMemory { bytes, device: Device::CPU }))?;
+        // SAFETY: the capacity is `nbytes`, all of which the copy writes.
+        unsafe {
+            self.copy_to_raw(values.as_mut_ptr().cast(), bytes)?;
+            make_valid(std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), bytes));
+            values.set_len(len);
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,154 @@
+//! Gathering short patterns with byte shuffles.
+//!
+//! One round loads a few 16-byte pieces and shuffles them into a few 16-byte outputs. Which bytes go
+//! where is worked out once, so the same loop reverses, drops, splits and merges channels. The two
+//! halves of a vector do two rounds at once.
+
+use std::arch::x86_64::*;
+
+const MOST: usize = 4;
+/// A shuffle index that gives zero.
+const NOTHING: u8 = 0x80;
+
+pub(in crate::copy::host) struct Shuffle {
+    kernel: unsafe fn(&Shuffle, *const u8, *mut u8, usize),
+    /// Where each piece is loaded, from the round's first column.
+    loads: [isize; MOST],
+    /// For each output, the bytes that it takes from each piece.
+    masks: [[[u8; 16]; MOST]; MOST],
+    /// How many columns one round gathers.
+    columns: usize,
+    /// How many columns must remain for a round's loads to stay between elements.
+    reach: usize,
+    src_step: isize,
+    dst_step: usize,
+}
+
+impl Shuffle {
+    /// A shuffle for the [`Line`](crate::copy::host::line::Line) with these arguments, if one pays.
+    pub(in crate::copy::host) fn new(size: usize, pattern: &[isize], step: isize) -> Option<Self> {
+        Self::window(size, pattern, step).or_else(|| Self::interleave(size, pattern, step))
+    }
+
+    /// Several columns lie within 64 bytes, and make one output.
+    fn window(size: usize, pattern: &[isize], step: isize) -> Option<Self> {
+        let (low, high) = (*pattern.iter().min()?, *pattern.iter().max()? + size as isize);
+        let (width, distance) = (size * pattern.len(), step.unsigned_abs());
+        let room = (16 * MOST).checked_sub((high - low) as usize)?;
+        let columns = (16 / width).min(room.checked_div(distance)? + 1);
+        let pieces = ((high - low) as usize + columns.checked_sub(1)? * distance).div_ceil(16);
+        if columns * pattern.len() < (2 * pieces).min(4) || distance > 16 * MOST {
+            return None;
+        }
+        // Whatever the loads have to spare lies towards the later columns.
+        let start = if step > 0 { low } else { high - 16 * pieces as isize };
+        let mut shuffle = Self {
+            kernel: [rounds::<1, 1>, rounds::<2, 1>, rounds::<3, 1>, rounds::<4, 1>][pieces - 1],
+            loads: [0, 16, 32, 48].map(|offset| start + offset),
+            masks: [[[NOTHING; 16]; MOST]; MOST],
+            columns,
+            reach: (16 * pieces - (high - low) as usize).div_ceil(distance) + 1,
+            src_step: columns as isize * step,
+            dst_step: columns * width,
+        };
+        let elements = (0..columns as isize)
+            .flat_map(|column| pattern.iter().map(move |offset| column * step + offset - start));
+        for (output, from) in
+            elements.flat_map(|first| first as usize..first as usize + size).enumerate()
+        {
+            shuffle.masks[0][from / 16][output] = from as u8 % 16;
+        }
+        Some(shuffle)
+    }
+
+    /// Each element of the pattern comes from a contiguous plane of its own.
+    fn interleave(size: usize, planes: &[isize], step: isize) -> Option<Self> {
+        if step != size as isize || !matches!(size, 1 | 2 | 4 | 8) {
+            return None;
+        }
+        let mut shuffle = Self {
+            kernel: *[rounds::<2, 2>, rounds::<3, 3>, rounds::<4, 4>]
+                .get(planes.len().checked_sub(2)?)?,
+            loads: [0; MOST],
+            masks: [[[NOTHING; 16]; MOST]; MOST],
+            columns: 16 / size,
+            reach: 16 / size,
+            src_step: 16,
+            dst_step: 16 * planes.len(),
+        };
+        shuffle.loads[..planes.len()].copy_from_slice(planes);
+        let mut output = 0;
+        for first in (0..16).step_by(size) {
+            for plane in 0..planes.len() {
+                for from in first..first + size {
+                    shuffle.masks[output / 16][plane][output % 16] = from as u8;
+                    output += 1;
+                }
+            }
+        }
+        Some(shuffle)
+    }
+
+    /// Gathers leading columns, and returns how many: `count` or more, unless the row ends first.
+    ///
+    /// The loads also cover the gaps of under 64 bytes between elements. Those lie in the same
+    /// buffer, and their contents are shuffled away.
+    ///
+    /// # Safety
+    /// As for [`Line::gather`](crate::copy::host::line::Line::gather), and the processor must have
+    /// AVX2.
+    #[inline]
+    pub(in crate::copy::host) unsafe fn run(
+        &self,
+        src: *const u8,
+        dst: *mut u8,
+        count: usize,
+        available: usize,
+    ) -> usize {
+        let Some(spare) = available.checked_sub(self.reach + self.columns) else { return 0 };
+        let pairs = spare.min(count - 1) / (2 * self.columns) + 1;
+        // SAFETY: the last round has `reach` columns left, and writes less than the overrun.
+        unsafe { (self.kernel)(self, src, dst, pairs) };
+        pairs * 2 * self.columns
+    }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn rounds<const PIECES: usize, const OUTPUTS: usize>(
+    shuffle: &Shuffle,
+    mut src: *const u8,
+    mut dst: *mut u8,
+    pairs: usize,
+) {
+    let &Shuffle { loads, src_step, dst_step, .. } = shuffle;
+    // SAFETY: see `Shuffle::run`.
+    unsafe {
+        let mut masks = [[_mm256_setzero_si256(); PIECES]; OUTPUTS];
+        for (vectors, bytes) in masks.iter_mut().zip(&shuffle.masks) {
+            for (vector, bytes) in vectors.iter_mut().zip(bytes) {
+                *vector = _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes.as_ptr().cast()));
+            }
+        }
+        for _ in 0..pairs {
+            let mut outputs = [_mm256_setzero_si256(); OUTPUTS];
+            for piece in 0..PIECES {
+                let first = src.offset(loads[piece]);
+                let bytes = _mm256_loadu2_m128i(first.offset(src_step).cast(), first.cast());
+                for (output, masks) in outputs.iter_mut().zip(&masks) {
+                    *output = _mm256_or_si256(*output, _mm256_shuffle_epi8(bytes, masks[piece]));
+                }
+            }
+            // In rising order, because an output that is not full is overwritten by the next.
+            for (at, &output) in outputs.iter().enumerate() {
+                _mm_storeu_si128(dst.add(16 * at).cast(), _mm256_castsi256_si128(output));
+            }
+            for (at, &output) in outputs.iter().enumerate() {
+                _mm_storeu_si128(
+                    dst.add(dst_step + 16 * at).cast(),
+                    _mm256_extracti128_si256::<1>(output),
+                );
+            }
+            (src, dst) = (src.wrapping_offset(2 * src_step), dst.add(2 * dst_step));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Moving elements of any size, one at a time.
+
+use std::ptr;
+
+/// Evaluates `$body` with `$size` rebound to a constant wherever it is a common one, so that
+/// [`move_element`] becomes one or two instructions.
+macro_rules! with_known_size {
+    ($size:ident => $body:expr) => {
+        with_known_size!($size => $body; 1 2 3 4 6 8 12 16)
+    };
+    ($size:ident => $body:expr; $($known:literal)*) => {
+        match $size {
+            $($known => {
+                let $size = $known;
+                $body
+            })*
+            _ => $body,
+        }
+    };
+}
+pub(super) use with_known_size;
+
+/// Copies `size` bytes, not 0, without the call to `memcpy` that would cost more than a short move.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub(super) unsafe fn move_element(src: *const u8, dst: *mut u8, size: usize) {
+    /// Whole pieces, the last of which may overlap the one before it.
+    #[inline(always)]
+    unsafe fn in_pieces<const PIECE: usize>(src: *const u8, dst: *mut u8, size: usize) {
+        let mut at = 0;
+        // SAFETY: `size` is at least `PIECE`, and no piece ends past it.
+        unsafe {
+            while at + PIECE < size {
+                ptr::copy_nonoverlapping(src.add(at), dst.add(at), PIECE);
+                // Hidden from the optimiser, which would turn a long loop back into `memcpy`.
+                at = if size > 2 * PIECE { std::hint::black_box(at + PIECE) } else { size };
+            }
+            ptr::copy_nonoverlapping(src.add(size - PIECE), dst.add(size - PIECE), PIECE);
+        }
+    }
+    // SAFETY: passed on to the caller; each arm's piece fits.
+    unsafe {
+        match size {
+            64.. => in_pieces::<64>(src, dst, size),
+            32.. => in_pieces::<32>(src, dst, size),
+            16.. => in_pieces::<16>(src, dst, size),
+            8.. => in_pieces::<8>(src, dst, size),
+            4.. => in_pieces::<4>(src, dst, size),
+            2.. => in_pieces::<2>(src, dst, size),
+            _ => dst.write(src.read()),
+        }
+    }
+}
+
+/// Copies `count` elements of `size` bytes, each side with its own step.
+///
+/// # Safety
+/// Every element must be readable at `src` and writable at `dst`, without overlap.
+pub(super) unsafe fn move_strided(
+    (src, src_step): (*const u8, isize),
+    (dst, dst_step): (*mut u8, isize),
+    size: usize,
+    count: usize,
+) {
+    with_known_size!(size => for at in 0..count as isize {
+        // SAFETY: passed on to the caller.
+        unsafe { move_element(src.offset(at * src_step), dst.offset(at * dst_step), size) }
+    })
+}
+
+/// Asks for the cache lines of `bytes` from `start`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(start: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..bytes).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(at).cast()) }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, bytes);
+}

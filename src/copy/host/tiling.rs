@@ -1,0 +1,284 @@
+//! Choosing a kernel for a plan, and the tiles that it works on.
+//!
+//! A tile is a block of rows and columns. Columns are evenly spaced in the destination, so each row
+//! is written in one go. Rows are close together in the source, so what is read is used at once.
+
+use super::line::{Line, MAX_PATTERN, Pattern};
+use crate::copy::plan::{Axis, Plan};
+use crate::copy::simd::Simd;
+use crate::layout::PerAxis;
+
+/// A contiguous run up to this long is moved as one element; a longer one is a row of its own.
+const LONGEST_ELEMENT: usize = 256;
+/// How many bytes of a row pass through the first-level cache at a time.
+const LINE_BYTES: usize = 2048;
+/// A transposed tile's bytes along the source, so that reads run long enough to be prefetched.
+const TILE_READ_BYTES: usize = 4096;
+/// A transposed tile's bytes along the destination: a few whole cache lines.
+const TILE_WRITE_BYTES: usize = 256;
+/// The most that a transposed tile holds, to stay in the second-level cache.
+const TILE_BYTES: usize = 256 << 10;
+
+/// Several axes walked as one, innermost first.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Group(pub PerAxis<Axis>);
+
+impl Group {
+    pub(super) fn len(&self) -> usize {
+        self.0.iter().map(|axis| axis.extent).product()
+    }
+
+    /// A cursor at `position`.
+    pub(super) fn at(&self, mut position: usize) -> Cursor<'_> {
+        let mut cursor = Cursor { axes: &self.0, index: PerAxis::new(), src: 0, dst: 0 };
+        for axis in &self.0 {
+            let index = if position == 0 { 0 } else { position % axis.extent };
+            position = if position == 0 { 0 } else { position / axis.extent };
+            cursor.index.push(index);
+            cursor.src += index as isize * axis.src;
+            cursor.dst += index as isize * axis.dst;
+        }
+        cursor
+    }
+}
+
+/// A position in a [`Group`], with its offsets on both sides.
+pub(super) struct Cursor<'a> {
+    axes: &'a [Axis],
+    index: PerAxis<usize>,
+    pub src: isize,
+    pub dst: isize,
+}
+
+impl Cursor<'_> {
+    /// Moves to the next position, and from the last to the first.
+    #[inline]
+    pub(super) fn advance(&mut self) {
+        for (axis, index) in self.axes.iter().zip(&mut self.index) {
+            if *index + 1 < axis.extent {
+                *index += 1;
+                self.src += axis.src;
+                self.dst += axis.dst;
+                return;
+            }
+            self.src -= *index as isize * axis.src;
+            self.dst -= *index as isize * axis.dst;
+            *index = 0;
+        }
+    }
+}
+
+/// How a tile's elements get into destination order.
+pub(super) enum Gather {
+    /// They already are.
+    Run,
+    /// Row by row, from packed bits.
+    Bits,
+    /// Row by row, from anywhere.
+    Line(Line),
+    /// The whole tile at once. Rows are evenly spaced in the source, this many bytes apart.
+    Transpose { row_step: isize },
+}
+
+pub(super) struct Tiling {
+    pub gather: Gather,
+    /// How many of the plan's items one column has.
+    pub items: usize,
+    /// One axis, except for a transpose.
+    pub columns: Group,
+    pub rows: Group,
+    pub outer: Group,
+    pub tile_columns: usize,
+    pub tile_rows: usize,
+    /// False if two tiles may write parts of one byte.
+    pub has_independent_tiles: bool,
+}
+
+impl Tiling {
+    /// Takes the axes out of `plan`, and may move its start.
+    pub(super) fn new(plan: &mut Plan, streaming: bool, simd: Simd) -> Self {
+        let mut tiling = Self {
+            gather: Gather::Run,
+            items: 1,
+            columns: Group::default(),
+            rows: Group::default(),
+            outer: Group(plan.axes.clone()),
+            tile_columns: 1,
+            tile_rows: 1,
+            has_independent_tiles: true,
+        };
+        let (inner, widest) = (plan.axes[0], plan.src.item.size().max(plan.dst.item.size()));
+        if plan.src.packed || plan.dst.packed {
+            tiling.choose_packed(plan, simd);
+        } else if plan.has_runs()
+            && (plan.axes.len() == 1 || inner.extent * widest > LONGEST_ELEMENT)
+        {
+            tiling.columns.0.push(tiling.outer.0.remove(0));
+            // Without a cast nothing passes through a buffer, and longer runs cost less.
+            let is_direct = plan.src.item == plan.dst.item && widest == 1;
+            tiling.tile_columns = if is_direct { 64 << 10 } else { LINE_BYTES / widest };
+        } else {
+            if plan.has_runs() {
+                tiling.items = tiling.outer.0.remove(0).extent;
+            }
+            if !tiling.choose_transpose(plan, streaming) {
+                tiling.choose_lines(plan, simd);
+            }
+        }
+        tiling.tile_columns = tiling.tile_columns.clamp(1, tiling.columns.len());
+        tiling.tile_rows = tiling.tile_rows.clamp(1, tiling.rows.len());
+        tiling
+    }
+
+    fn choose_packed(&mut self, plan: &Plan, simd: Simd) {
+        let inner = self.outer.0.remove(0);
+        self.columns.0.push(inner);
+        self.gather = match plan.src.packed {
+            true => Gather::Bits,
+            false if inner.src == plan.src.item_step() => Gather::Run,
+            false => Gather::Line(Line::new(
+                plan.src.item.size(),
+                Pattern::from_iter([0]),
+                inner.src,
+                simd,
+            )),
+        };
+        // A multiple of eight items is a whole number of bytes.
+        self.tile_columns = 512;
+        let starts = self.outer.0.iter().map(|axis| axis.dst).chain([plan.dst.offset]);
+        self.has_independent_tiles = !plan.dst.packed
+            || inner.dst == plan.dst.item_step() && starts.into_iter().all(|bits| bits % 8 == 0);
+        self.take_rows_closer_than(inner.src);
+    }
+
+    /// Chooses a transpose if the source runs along other axes than the destination, and both are
+    /// long enough to fill vectors.
+    fn choose_transpose(&mut self, plan: &mut Plan, streaming: bool) -> bool {
+        let (src_size, dst_size) =
+            (self.items * plan.src.item.size(), self.items * plan.dst.item.size());
+        let distance =
+            |axis: &Axis| if axis.src == 0 { usize::MAX } else { axis.src.unsigned_abs() };
+        let mut rest = self.outer.0.clone();
+        let closest = (0..rest.len()).min_by_key(|&position| distance(&rest[position]));
+        let Some(closest @ 1..) = closest.filter(|_| rest[0].src != 0) else { return false };
+
+        // Each side takes in the axes that continue it, the shorter one first.
+        let (mut rows, mut columns) = (Group::default(), Group::default());
+        rows.0.push(rest.remove(closest));
+        columns.0.push(rest.remove(0));
+        let row_step = rows.0[0].src.abs();
+        loop {
+            let (next_row, next_column) =
+                (row_step * rows.len() as isize, columns.0[0].dst * columns.len() as isize);
+            let row = rest.iter().position(|axis| axis.src.abs() == next_row);
+            let column = rest.iter().position(|axis| axis.dst == next_column);
+            match (row, column) {
+                (Some(row), None) => rows.0.push(rest.remove(row)),
+                (Some(row), _)
+                    if rows.len() * src_size < TILE_READ_BYTES
+                        && columns.len() * dst_size
+                            >= TILE_WRITE_BYTES.min(rows.len() * src_size) =>
+                {
+                    rows.0.push(rest.remove(row));
+                }
+                (_, Some(column)) => columns.0.push(rest.remove(column)),
+                (None, None) => break,
+            }
+        }
+        if rows.len() < (16 / src_size).max(5)
+            || columns.len() < 5
+            || rows.len() * columns.len() <= MAX_PATTERN
+        {
+            return false;
+        }
+
+        for axis in rows.0.iter_mut().filter(|axis| axis.src < 0) {
+            *axis = plan.reverse(*axis);
+        }
+        let least_columns = (TILE_WRITE_BYTES / dst_size).max(32 / src_size).max(8);
+        let (read_bytes, tile_bytes) =
+            if streaming { (TILE_READ_BYTES, TILE_BYTES) } else { (256, 16 << 10) };
+        // Whole rows, if they are short, because those often lie end to end.
+        self.tile_columns = match columns.len() <= 2 * least_columns {
+            true => columns.len(),
+            false => least_columns
+                .max((8 << 10) / (rows.len() * src_size) / least_columns * least_columns),
+        };
+        let most_rows =
+            (read_bytes / src_size).min(tile_bytes / (self.tile_columns * src_size)).max(16);
+        self.tile_rows = rows.len().div_ceil(rows.len().div_ceil(most_rows)).next_multiple_of(16);
+        (self.gather, self.rows, self.columns, self.outer) =
+            (Gather::Transpose { row_step }, rows, columns, Group(rest));
+        true
+    }
+
+    fn choose_lines(&mut self, plan: &Plan, simd: Simd) {
+        let (src_size, dst_size) =
+            (self.items * plan.src.item.size(), self.items * plan.dst.item.size());
+
+        // Short inner axes, such as colour channels, become the pattern of one column.
+        let mut pattern = Pattern::from_iter([0]);
+        while let [inner, _, ..] = self.outer.0[..]
+            && inner.dst == (pattern.len() * dst_size) as isize
+            && inner.extent <= MAX_PATTERN / pattern.len()
+        {
+            let repeated = (0..inner.extent as isize)
+                .flat_map(|at| pattern.iter().map(move |offset| offset + at * inner.src));
+            pattern = repeated.collect();
+            self.outer.0.remove(0);
+        }
+        self.items *= pattern.len();
+
+        // A few columns would not pay for their row, so a longer axis takes their place.
+        let long_enough =
+            self.outer.0.iter().take(3).position(|axis| axis.extent >= 8).unwrap_or(0);
+        let columns = self.outer.0.remove(long_enough);
+        self.rows.0.extend(self.outer.0.drain(..long_enough));
+        self.columns.0.push(columns);
+        self.tile_columns = LINE_BYTES / (pattern.len() * src_size.max(dst_size));
+        self.take_rows_closer_than(columns.src);
+        self.gather = match pattern.len() == 1 && columns.src == src_size as isize {
+            true => Gather::Run,
+            false => Gather::Line(Line::new(src_size, pattern, columns.src, simd)),
+        };
+    }
+
+    /// Makes a row axis of the one that reads most closely between the columns, if there is one.
+    fn take_rows_closer_than(&mut self, column_step: isize) {
+        let between = (self.outer.0.iter().enumerate())
+            .filter(|(_, axis)| axis.src != 0 && axis.src.abs() < column_step.abs())
+            .min_by_key(|(_, axis)| axis.src.abs());
+        if let Some((position, _)) = between {
+            self.rows.0.push(self.outer.0.remove(position));
+            if column_step.abs() > 64 {
+                // Each column has a cache line of its own, which must last until the next row.
+                self.tile_columns = self.tile_columns.min(128);
+            }
+        }
+        self.tile_rows = 64;
+    }
+
+    pub(super) fn column_blocks(&self) -> usize {
+        self.columns.len().div_ceil(self.tile_columns)
+    }
+
+    pub(super) fn row_blocks(&self) -> usize {
+        self.rows.len().div_ceil(self.tile_rows)
+    }
+
+    /// Tiles are numbered along the columns first, then the rows, then the outer axes.
+    pub(super) fn tile_count(&self) -> usize {
+        self.column_blocks() * self.row_blocks() * self.outer.len()
+    }
+
+    /// A thread that stops in the middle of its rows leaves a cache line half written in each, so
+    /// short tiles are taken many at a time.
+    pub(super) fn least_tiles_per_task(&self, threads: usize) -> usize {
+        match self.gather {
+            Gather::Transpose { .. } => {
+                self.column_blocks().min(16).min(self.tile_count() / (4 * threads))
+            }
+            _ => 1,
+        }
+    }
+}

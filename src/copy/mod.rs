@@ -1,0 +1,37 @@
+//! Moving elements: any layout to any layout, with a cast fused in.
+//!
+//! Every operation comes down to [`transfer`], which [plans](plan) the move and runs it.
+
+mod assign;
+mod cast;
+mod compare;
+mod concat;
+mod duplicate;
+mod host;
+mod plan;
+mod region;
+mod simd;
+
+pub(crate) use assign::check_integer_fits;
+pub(crate) use cast::check_cast;
+pub use compare::Tolerance;
+pub(crate) use compare::allclose;
+pub(crate) use concat::concat;
+pub(crate) use duplicate::Placement;
+pub use host::{num_threads, set_num_threads};
+pub(crate) use region::Encoding;
+use region::Region;
+
+use crate::Result;
+
+/// Writes the values of `src` to `dst`, which has the same shape. Nothing is written on error.
+///
+/// # Safety
+/// The caller must have the right to write `dst`, which overlaps neither itself nor `src`.
+unsafe fn transfer(dst: Region<'_>, src: Region<'_>) -> Result<()> {
+    check_cast(src.dtype(), dst.dtype())?;
+    dst.tensor.require_reachable()?;
+    src.tensor.require_reachable()?;
+    // SAFETY: both are on the host, and the caller vouches for the rest.
+    unsafe { host::copy(dst, src, simd::Simd::detect()) }
+}

@@ -1,0 +1,143 @@
+//! Reducing a copy to its fewest, best-ordered axes. This is arithmetic only, and the same on
+//! every device.
+
+use super::Region;
+use crate::dtype::Lane;
+use crate::layout::PerAxis;
+
+/// One loop of a copy. Steps are in each side's address units.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Axis {
+    pub extent: usize,
+    pub src: isize,
+    pub dst: isize,
+}
+
+impl Axis {
+    /// Whether `outer` carries on in the source where this axis ends.
+    pub(super) fn src_continues_in(self, outer: Self) -> bool {
+        self.src.checked_mul(self.extent as isize) == Some(outer.src)
+    }
+
+    pub(super) fn dst_continues_in(self, outer: Self) -> bool {
+        self.dst.checked_mul(self.extent as isize) == Some(outer.dst)
+    }
+}
+
+/// How one side's items are addressed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Side {
+    /// The format of one item: a scalar if values are converted, and otherwise usually a byte.
+    pub item: Lane,
+    /// Whether items are packed, so that addresses count bits instead of bytes.
+    pub packed: bool,
+    /// From the tensor's data pointer to the first item.
+    pub offset: isize,
+}
+
+impl Side {
+    /// The distance between adjacent items.
+    pub(super) fn item_step(self) -> isize {
+        (if self.packed { self.item.bits() } else { self.item.size() }) as isize
+    }
+}
+
+/// A copy as nested loops over items.
+#[derive(Debug, Clone)]
+pub(super) struct Plan {
+    /// Innermost first, by rising and positive destination step. There is at least one.
+    pub axes: PerAxis<Axis>,
+    pub src: Side,
+    pub dst: Side,
+}
+
+impl Plan {
+    /// Plans a copy between non-empty regions of one shape and with as many lanes.
+    pub(super) fn new(dst: Region<'_>, src: Region<'_>) -> Self {
+        let moves_bytes = src.dtype() == dst.dtype()
+            && !src.dtype().is_packed()
+            && !src.encoding.changes_values();
+        let side = |region: Region<'_>| {
+            let dtype = region.dtype();
+            let item = if moves_bytes { Lane::U8 } else { dtype.lane() };
+            let packed = item.bits() < 8 && (dtype.is_packed() || dtype.lanes() > 1);
+            let step = (region.tensor.dtype().bits() / if packed { 1 } else { 8 }) as isize;
+            (Side { item, packed, offset: region.offset * step }, step)
+        };
+        let ((src_side, src_step), (dst_side, dst_step)) = (side(src), side(dst));
+        let mut plan = Self { axes: PerAxis::new(), src: src_side, dst: dst_side };
+
+        // Fewer than 64 axes can have more than one position, so the items' own axis fits.
+        let items = if moves_bytes { dst.dtype().size() } else { dst.dtype().lanes().into() };
+        plan.axes.push(Axis {
+            extent: items,
+            src: src_side.item_step(),
+            dst: dst_side.item_step(),
+        });
+        for ((extent, from), (_, to)) in
+            src.layout.moving_axes().rev().zip(dst.layout.moving_axes().rev())
+        {
+            let axis = Axis { extent, src: from * src_step, dst: to * dst_step };
+            let axis = if to < 0 { plan.reverse(axis) } else { axis };
+            plan.axes.push(axis);
+        }
+        plan.axes.sort_by_key(|axis| axis.dst);
+        plan.fuse();
+        if src.dtype() == dst.dtype() && !src.encoding.changes_values() {
+            plan.move_packed_items_as_bytes();
+        }
+        plan
+    }
+
+    /// `axis` walked from its other end, which becomes the start of the plan.
+    pub(super) fn reverse(&mut self, axis: Axis) -> Axis {
+        let last = axis.extent as isize - 1;
+        self.src.offset += axis.src * last;
+        self.dst.offset += axis.dst * last;
+        Axis { src: -axis.src, dst: -axis.dst, ..axis }
+    }
+
+    fn fuse(&mut self) {
+        let mut last = 0;
+        for next in 1..self.axes.len() {
+            let (inner, outer) = (self.axes[last], self.axes[next]);
+            if inner.extent == 1 {
+                self.axes[last] = outer;
+            } else if inner.src_continues_in(outer) && inner.dst_continues_in(outer) {
+                self.axes[last].extent *= outer.extent;
+            } else {
+                last += 1;
+                self.axes[last] = outer;
+            }
+        }
+        self.axes.truncate(last + 1);
+    }
+
+    /// Runs of packed items that begin and end on byte boundaries need no unpacking.
+    fn move_packed_items_as_bytes(&mut self) {
+        if !self.src.packed || !self.has_runs() {
+            return;
+        }
+        let run = self.axes[0].extent * self.src.item.bits();
+        let steps = self.axes[1..].iter().flat_map(|axis| [axis.src, axis.dst]);
+        if steps.chain([run as isize, self.src.offset, self.dst.offset]).any(|bits| bits % 8 != 0) {
+            return;
+        }
+        for axis in &mut self.axes {
+            (axis.src, axis.dst) = (axis.src / 8, axis.dst / 8);
+        }
+        self.axes[0] = Axis { extent: run / 8, src: 1, dst: 1 };
+        for side in [&mut self.src, &mut self.dst] {
+            *side = Side { item: Lane::U8, packed: false, offset: side.offset / 8 };
+        }
+    }
+
+    /// Whether the innermost axis is contiguous on both sides.
+    pub(super) fn has_runs(&self) -> bool {
+        self.axes[0].src == self.src.item_step() && self.axes[0].dst == self.dst.item_step()
+    }
+
+    pub(super) fn items(&self) -> usize {
+        self.axes.iter().map(|axis| axis.extent).product()
+    }
+}

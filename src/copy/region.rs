@@ -1,0 +1,89 @@
+//! One side of a copy.
+
+use std::ops::Range;
+
+use crate::layout::LayoutBuf;
+use crate::{DType, Layout, Tensor};
+
+/// What stands between the bytes of a source and its values. DLPack can express none of these, so
+/// a source that has any must be copied.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Encoding {
+    /// torch's conj bit.
+    pub conjugated: bool,
+    /// torch's neg bit.
+    pub negated: bool,
+    /// The other byte order.
+    pub swapped: bool,
+    /// Set when strides are no multiple of the element size. The tensor is then `uint8` and shows
+    /// only the first byte of each element, which is really of this type.
+    pub byte_strided: Option<DType>,
+}
+
+impl Encoding {
+    pub(crate) const PLAIN: Self =
+        Self { conjugated: false, negated: false, swapped: false, byte_strided: None };
+
+    /// The type of the values in `tensor`.
+    #[inline]
+    pub(crate) fn dtype_of(self, tensor: &Tensor) -> DType {
+        self.byte_strided.unwrap_or(tensor.dtype())
+    }
+
+    pub(super) fn changes_values(self) -> bool {
+        self.conjugated || self.negated || self.swapped
+    }
+}
+
+/// Some elements of a tensor. Unlike a view it allocates nothing, and can start inside a byte.
+#[derive(Clone, Copy)]
+pub(super) struct Region<'a> {
+    pub tensor: &'a Tensor,
+    pub layout: Layout<'a>,
+    /// From the tensor's first element to the region's, in elements.
+    pub offset: isize,
+    pub encoding: Encoding,
+}
+
+impl<'a> Region<'a> {
+    pub(super) fn of(tensor: &'a Tensor) -> Self {
+        Self { tensor, layout: tensor.layout(), offset: 0, encoding: Encoding::PLAIN }
+    }
+
+    pub(super) fn encoded(self, encoding: Encoding) -> Self {
+        Self { encoding, ..self }
+    }
+
+    /// The part that `derived`, made from this region's layout, describes.
+    pub(super) fn part(self, derived: &'a LayoutBuf) -> Self {
+        Self { layout: derived.layout(), offset: self.offset + derived.offset, ..self }
+    }
+
+    pub(super) fn dtype(self) -> DType {
+        self.encoding.dtype_of(self.tensor)
+    }
+
+    /// The addresses from the lowest byte of a non-empty region to just past its highest.
+    fn addresses(self) -> Range<usize> {
+        let (low, high) = self.layout.span().expect("checked when the tensor was made");
+        let step = self.tensor.dtype().bits() as isize;
+        let end = (self.offset + high) * step + self.dtype().bits() as isize;
+        let at = |bits: isize| self.tensor.data_ptr().addr().wrapping_add_signed(bits >> 3);
+        at((self.offset + low) * step)..at(end + 7)
+    }
+
+    /// Whether two non-empty regions may have a byte in common.
+    pub(super) fn may_overlap(self, other: Self) -> bool {
+        let (ours, theirs) = (self.addresses(), other.addresses());
+        ours.start < theirs.end && theirs.start < ours.end
+    }
+
+    /// Whether copying one to the other, which has the same shape, would change nothing.
+    pub(super) fn is_same_as(self, other: Self) -> bool {
+        let identity = |side: Self| {
+            (side.tensor.data_ptr(), side.tensor.device(), side.offset, side.dtype(), side.encoding)
+        };
+        identity(self) == identity(other)
+            && self.layout.moving_axes().eq(other.layout.moving_axes())
+    }
+}

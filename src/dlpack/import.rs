@@ -1,0 +1,205 @@
+//! Taking tensors from DLPack producers, and wrapping foreign memory.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use super::Dialect;
+use super::validate::validate;
+use crate::error::during;
+use crate::ffi::{
+    self, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, DlpackFlags,
+};
+use crate::layout::LayoutBuf;
+use crate::storage::{Block, Callback, Owner};
+use crate::{ErrorKind, Result, Tensor};
+
+fn non_null<T>(managed: *mut T) -> Result<NonNull<T>> {
+    let null = || ErrorKind::InvalidDescriptor { problem: "the managed tensor is NULL".into() };
+    Ok(NonNull::new(managed).ok_or_else(null)?)
+}
+
+unsafe fn delete_versioned(context: *mut c_void) {
+    let managed = context.cast::<DLManagedTensorVersioned>();
+    // SAFETY: the importer owns `managed`. The deleter has the same place in every version.
+    unsafe {
+        if let Some(deleter) = (*managed).deleter {
+            deleter(managed)
+        }
+    }
+}
+
+unsafe fn delete_legacy(context: *mut c_void) {
+    let managed = context.cast::<DLManagedTensor>();
+    // SAFETY: the importer owns `managed`.
+    unsafe {
+        if let Some(deleter) = (*managed).deleter {
+            deleter(managed)
+        }
+    }
+}
+
+/// Calls its function when dropped.
+struct OnDrop<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        if let Some(release) = self.0.take() {
+            release();
+        }
+    }
+}
+
+impl Tensor {
+    /// Validates `raw` and wraps it. `owner` is dropped at once if it is refused.
+    ///
+    /// # Safety
+    /// As for [`from_foreign`](Self::from_foreign), with `owner` in the place of `release`.
+    #[inline]
+    pub(crate) unsafe fn adopt(raw: &DLTensor, dialect: Dialect, owner: Owner) -> Result<Self> {
+        let mut layout = LayoutBuf::new();
+        // SAFETY: the caller vouches for the arrays and for the memory; `validate` for the layout.
+        unsafe { Ok(Self { block: Block::new(validate(raw, dialect, &mut layout)?, owner) }) }
+    }
+
+    /// Like [`adopt`](Self::adopt), for the contents of a versioned managed tensor.
+    ///
+    /// # Safety
+    /// `managed` must be live, and its data must stay so until `owner` is dropped.
+    #[inline]
+    pub(crate) unsafe fn adopt_versioned(
+        managed: NonNull<DLManagedTensorVersioned>,
+        owner: Owner,
+    ) -> Result<Self> {
+        // SAFETY: the version comes first in every version.
+        let DLPackVersion { major, minor } = unsafe { managed.cast().read() };
+        if major != ffi::VERSION.major {
+            return Err(ErrorKind::UnsupportedVersion { major, minor }.into());
+        }
+        // SAFETY: it has the layout that we know. A copy, since a refusal frees the original.
+        let DLManagedTensorVersioned { dl_tensor, flags, .. } = unsafe { managed.read() };
+        // SAFETY: passed on to the caller.
+        unsafe { Self::adopt(&dl_tensor, Dialect::Versioned(flags), owner) }
+    }
+
+    /// Our own export, back again.
+    #[inline]
+    fn reclaimed(block: Block) -> Self {
+        // SAFETY: the description is the block's own.
+        Self {
+            block: if block.is_amended() {
+                unsafe { block.view(block.description()) }
+            } else {
+                block
+            },
+        }
+    }
+
+    /// Takes over a managed tensor without copying its data.
+    ///
+    /// The deleter is called exactly once: after the last view is dropped, on that thread, or before
+    /// this function returns an error.
+    ///
+    /// # Safety
+    /// - `managed` must be NULL, or a live managed tensor that the caller owns and gives up.
+    /// - Its fields may be nonsense, but pointers that pass validation must lead where they claim:
+    ///   to `ndim` extents and strides, and to initialised elements that last until the deleter runs.
+    /// - The deleter must be callable from any thread.
+    /// - Nobody may write the elements while Rust reads them or holds a slice of them.
+    ///
+    /// # Errors
+    /// If the version, rank, extents, pointers, span, data type or device are invalid.
+    #[inline]
+    pub unsafe fn from_dlpack(managed: *mut DLManagedTensorVersioned) -> Result<Self> {
+        during("from_dlpack", || {
+            let managed = non_null(managed)?;
+            // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
+            unsafe {
+                match Block::reclaim_versioned(managed) {
+                    Some(block) => Ok(Self::reclaimed(block)),
+                    None => {
+                        let deleter = Callback::new(managed.as_ptr().cast(), delete_versioned);
+                        Self::adopt_versioned(managed, Owner::Foreign(deleter))
+                    }
+                }
+            }
+        })
+    }
+
+    /// Like [`from_dlpack`](Self::from_dlpack), for the ABI before DLPack 1.0. There, an unsigned
+    /// integer of one bit means a `bool` stored in a byte.
+    ///
+    /// # Safety
+    /// As for that function.
+    #[inline]
+    pub unsafe fn from_dlpack_legacy(managed: *mut DLManagedTensor) -> Result<Self> {
+        during("from_dlpack_legacy", || {
+            let managed = non_null(managed)?;
+            // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
+            unsafe {
+                match Block::reclaim_legacy(managed) {
+                    Some(block) => Ok(Self::reclaimed(block)),
+                    None => {
+                        let deleter = Callback::new(managed.as_ptr().cast(), delete_legacy);
+                        Self::adopt(
+                            &managed.read().dl_tensor,
+                            Dialect::Legacy,
+                            Owner::Foreign(deleter),
+                        )
+                    }
+                }
+            }
+        })
+    }
+
+    /// Wraps the memory that `raw` describes, on any device. The shape and strides are copied.
+    ///
+    /// `flags` can mark the tensor read-only or padded. `release` is called exactly once, like the
+    /// deleter in [`from_dlpack`](Self::from_dlpack).
+    ///
+    /// ```
+    /// use dlbridge::ffi::{DLTensor, DlpackFlags};
+    /// use dlbridge::{DType, Device, Tensor};
+    ///
+    /// let mut samples = vec![1i16, 2, 3];
+    /// let raw = DLTensor {
+    ///     data: samples.as_mut_ptr().cast(),
+    ///     device: Device::CPU.into(),
+    ///     ndim: 1,
+    ///     dtype: DType::I16.into(),
+    ///     shape: &mut 3,
+    ///     strides: std::ptr::null_mut(),
+    ///     byte_offset: 0,
+    /// };
+    /// // SAFETY: the closure keeps the samples alive, and nothing else touches them.
+    /// let tensor = unsafe { Tensor::from_foreign(&raw, DlpackFlags::empty(), || drop(samples)) }?;
+    /// assert_eq!(tensor.as_slice::<i16>()?, [1, 2, 3]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// Pointers in `raw` that pass validation must lead where they claim, the elements must last
+    /// until `release` is called, and nobody may write them while Rust reads them.
+    pub unsafe fn from_foreign(
+        raw: &DLTensor,
+        flags: DlpackFlags,
+        release: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
+        let (callback, _) = Callback::dropping(OnDrop(Some(release)));
+        // SAFETY: passed on to the caller.
+        during("from_foreign", || unsafe {
+            Self::adopt(raw, Dialect::Versioned(flags), Owner::Foreign(callback))
+        })
+    }
+
+    /// Wraps a bare `DLTensor` that nobody owns, as a kernel receives it.
+    ///
+    /// # Safety
+    /// As for [`from_foreign`](Self::from_foreign), and the elements must outlast the tensor and all
+    /// its clones, views and exports.
+    pub unsafe fn from_unowned(raw: &DLTensor, flags: DlpackFlags) -> Result<Self> {
+        // SAFETY: passed on to the caller.
+        during("from_unowned", || unsafe {
+            Self::adopt(raw, Dialect::Versioned(flags), Owner::Nobody)
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! Tensors in and out of both DLPack ABIs.
+
+mod export;
+mod import;
+mod validate;
+
+pub(crate) use validate::Dialect;
+
+use crate::ffi::{DLDataType, DLDataTypeCode};
+
+/// How MXNet and old TVM write a bool in the legacy ABI. It takes a whole byte.
+const LEGACY_BOOL: DLDataType = DLDataType::scalar(DLDataTypeCode::UINT, 1);

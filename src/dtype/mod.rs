@@ -1,0 +1,187 @@
+//! Data types, and the values they hold.
+
+mod element;
+mod lane;
+mod minifloat;
+mod scalar;
+
+use std::{fmt, str::FromStr};
+
+pub use element::Element;
+pub(crate) use lane::Lane;
+pub use scalar::Scalar;
+
+use crate::ffi::{DLDataType, DLDataTypeCode};
+use crate::{Error, ErrorKind, Result};
+
+/// The type of a tensor's elements: any that DLPack 1.4 can describe.
+///
+/// Names are those of NumPy and ml_dtypes. A vector type adds its lanes (`float32x4`,
+/// `float4_e2m1fn_x2`). Elements narrower than a byte are packed, least significant bits first,
+/// unless the type is [padded](Self::padded) (`float4_e2m1fn_padded`).
+///
+/// ```
+/// use dlbridge::DType;
+///
+/// assert_eq!("bfloat16".parse::<DType>()?, DType::BF16);
+/// assert_eq!(DType::F32.with_lanes(4)?.bits(), 128);
+/// assert_eq!(DType::F6_E2M3FN.padded().bits(), 8);
+/// # Ok::<(), dlbridge::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(align(4))]
+pub struct DType {
+    lane: Lane,
+    padded: bool,
+    lanes: u16,
+}
+
+impl DType {
+    pub(crate) const fn of_lane(lane: Lane) -> Self {
+        Self { lane, padded: false, lanes: 1 }
+    }
+
+    /// A vector of `lanes` scalars of this type.
+    ///
+    /// # Errors
+    /// If `lanes` is 0.
+    pub fn with_lanes(self, lanes: u16) -> Result<Self> {
+        if lanes == 0 {
+            return Err(Error::invalid("a dtype cannot have 0 lanes; use 1 for a scalar"));
+        }
+        let packed = Self { lane: self.lane, padded: false, lanes };
+        Ok(if self.padded { packed.padded() } else { packed })
+    }
+
+    /// This type with each element padded to whole bytes. Most types already are.
+    #[must_use]
+    pub const fn padded(self) -> Self {
+        Self { padded: self.padded || self.is_packed(), ..self }
+    }
+
+    /// This type without padding.
+    #[must_use]
+    pub const fn unpadded(self) -> Self {
+        Self { padded: false, ..self }
+    }
+
+    /// How many scalars make one element.
+    pub const fn lanes(self) -> u16 {
+        self.lanes
+    }
+
+    /// The bits that one element takes in memory, lanes and padding included.
+    #[inline]
+    pub const fn bits(self) -> usize {
+        let bits = self.lane.bits() * self.lanes as usize;
+        if self.padded { bits.next_multiple_of(8) } else { bits }
+    }
+
+    /// Whether elements share bytes with their neighbours.
+    #[inline]
+    pub const fn is_packed(self) -> bool {
+        !self.bits().is_multiple_of(8)
+    }
+
+    /// Whether elements have unused high bits that fill them up to whole bytes.
+    pub const fn is_padded(self) -> bool {
+        self.padded
+    }
+
+    /// Whether the scalars are complex numbers.
+    #[inline]
+    pub const fn is_complex(self) -> bool {
+        self.lane.complex_part().is_some()
+    }
+
+    #[inline]
+    pub(crate) const fn lane(self) -> Lane {
+        self.lane
+    }
+
+    /// The whole bytes that hold one element on its own.
+    #[inline]
+    pub(crate) const fn size(self) -> usize {
+        self.bits().div_ceil(8)
+    }
+
+    /// The alignment that compiled kernels assume. C++ aligns a complex number to its full size.
+    #[inline]
+    pub(crate) const fn alignment(self) -> usize {
+        self.lane.size()
+    }
+
+    /// The bytes that hold `len` adjacent elements, if they can be addressed.
+    #[inline]
+    pub(crate) fn bytes_for(self, len: usize) -> Option<usize> {
+        let bytes = (len as u128 * self.bits() as u128).div_ceil(8);
+        isize::try_from(bytes).ok().map(|bytes| bytes as usize)
+    }
+}
+
+/// Padding is no part of a `DLDataType`: DLPack carries it in the managed tensor's flags.
+impl From<DType> for DLDataType {
+    #[inline]
+    fn from(dtype: DType) -> Self {
+        Self::new(DLDataTypeCode(dtype.lane.code()), dtype.lane.bits() as u8, dtype.lanes)
+    }
+}
+
+impl TryFrom<DLDataType> for DType {
+    type Error = Error;
+
+    #[inline]
+    fn try_from(raw: DLDataType) -> Result<Self> {
+        let DLDataType { code: DLDataTypeCode(code), bits, lanes } = raw;
+        match Lane::from_code(code, bits) {
+            Some(lane) if lanes > 0 => Ok(Self { lane, padded: false, lanes }),
+            _ => {
+                let name = format!("code {code}, {bits} bits, {lanes} lanes");
+                Err(ErrorKind::UnknownDType { name }.into())
+            }
+        }
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let unpadded = name.strip_suffix("_padded");
+        let parse_as = |&lane: &Lane| {
+            let suffix = unpadded.unwrap_or(name).strip_prefix(lane.name())?;
+            let lanes = match suffix.strip_prefix("_x").or(suffix.strip_prefix('x')) {
+                Some(digits) if !digits.starts_with(['+', '0']) => digits.parse().ok()?,
+                _ if suffix.is_empty() => 1,
+                _ => return None,
+            };
+            let dtype = Self { lane, padded: false, lanes };
+            match unpadded {
+                Some(_) => dtype.is_packed().then_some(dtype.padded()),
+                None => Some(dtype),
+            }
+        };
+        let found = Lane::ALL.iter().find_map(parse_as);
+        found.ok_or_else(|| ErrorKind::UnknownDType { name: name.into() }.into())
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.lane.name();
+        f.write_str(name)?;
+        if self.lanes > 1 {
+            write!(f, "{}x{}", if name.contains('_') { "_" } else { "" }, self.lanes)?;
+        }
+        if self.padded {
+            f.write_str("_padded")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,216 @@
+//! Weighing one source against one target.
+
+use std::fmt;
+
+use super::{CopyMode, Origin, Request, Source, Strides, Target};
+use crate::copy::{Placement, check_cast};
+use crate::storage::DEFAULT_ALIGNMENT;
+use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
+
+/// Why a tensor cannot be shared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Reason {
+    Cast { from: DType },
+    Move { from: Device },
+    Conjugated,
+    Negated,
+    Swapped,
+    ByteStrided,
+    Strides,
+    Misaligned { alignment: usize },
+    ReadOnly,
+    Built,
+    Requested,
+}
+
+/// Whether a hand-over copies. It prints as the reason.
+#[derive(Debug, Clone, Copy)]
+pub struct Decision<'a> {
+    target: &'a Target,
+    reason: Option<Reason>,
+    dtype: DType,
+    device: Device,
+}
+
+impl Target {
+    /// The form of `dtype` that the target holds. Packed and padded forms have the same values and
+    /// the same name, so one stands in for the other.
+    #[inline]
+    fn held_form(&self, dtype: DType) -> Result<DType> {
+        let Some(held) = &self.dtypes else { return Ok(dtype) };
+        if held.contains(&dtype) {
+            return Ok(dtype);
+        }
+        held.iter().copied().find(|form| form.unpadded() == dtype.unpadded()).ok_or_else(|| {
+            let regrouped = held.iter().find(|form| form.lane() == dtype.lane());
+            let remedy = match regrouped {
+                Some(form) => {
+                    format!("regroup its lanes with view(\"{form}\"), or pass dtype= to cast")
+                }
+                None => "pass dtype= to cast to a type that it has".into(),
+            };
+            Error::not_exchangeable(format!("{} cannot hold {dtype}; {remedy}", self.name))
+        })
+    }
+
+    /// The device that the target will see, given memory on `device`.
+    #[inline]
+    fn label_for(&self, device: Device) -> Result<Device> {
+        let takes = |device: Device| {
+            self.devices.as_ref().is_none_or(|kinds| kinds.contains(&device.kind()))
+        };
+        if takes(device) {
+            return Ok(device);
+        }
+        device.other_labels().find(|&label| takes(label)).ok_or_else(|| {
+            Error::not_exchangeable(format!(
+                "{} cannot take memory on {device}; pass device= to copy it elsewhere",
+                self.name
+            ))
+        })
+    }
+
+    /// Why the target cannot read `source` as it lies in memory, if it cannot.
+    #[inline]
+    fn objection(&self, source: &Source, allow_readonly: bool) -> Option<Reason> {
+        let Source { tensor, encoding, origin } = source;
+        let layout = tensor.layout();
+        let reads_strides = match self.strides {
+            Strides::Any => true,
+            Strides::NonNegative => {
+                layout.moving_axes().all(|(_, stride)| stride >= 0) || layout.is_empty()
+            }
+            Strides::Dense => layout.is_dense(),
+            Strides::Contiguous => layout.is_contiguous(),
+        };
+        let alignment = self.alignment.map_or(1, |bytes| bytes.max(tensor.dtype().alignment()));
+        let is_protected = tensor.is_readonly() && *origin == Origin::Borrowed && !allow_readonly;
+        Some(match () {
+            _ if encoding.conjugated => Reason::Conjugated,
+            _ if encoding.negated => Reason::Negated,
+            _ if encoding.swapped => Reason::Swapped,
+            _ if encoding.byte_strided.is_some() => Reason::ByteStrided,
+            _ if !reads_strides => Reason::Strides,
+            _ if !tensor.is_aligned_to(alignment) => Reason::Misaligned { alignment },
+            _ if self.writes && is_protected => Reason::ReadOnly,
+            _ => return None,
+        })
+    }
+}
+
+impl<'a> Decision<'a> {
+    #[inline]
+    pub(crate) fn new(target: &'a Target, source: &Source, request: Request) -> Result<Self> {
+        let (rank, from) = (source.tensor.ndim(), source.tensor.device());
+        if !target.ranks.contains(&rank) {
+            let (name, least, most) = (&target.name, target.ranks.start(), target.ranks.end());
+            return Err(Error::not_exchangeable(format!(
+                "{name} takes {least} to {most} axes, not {rank}; reshape the tensor"
+            )));
+        }
+        if let Some(bytes) = target.alignment.filter(|bytes| !bytes.is_power_of_two()) {
+            return Err(Error::invalid(format!(
+                "alignment {bytes} is invalid; use a power of two"
+            )));
+        }
+        // A source that already is the other form of the requested type needs no cast.
+        let wanted = request.dtype.filter(|dtype| *dtype != source.dtype().unpadded());
+        let dtype = target.held_form(wanted.unwrap_or(source.dtype()))?;
+        check_cast(source.dtype(), dtype)?;
+        let device = target.label_for(request.device.unwrap_or(from))?;
+
+        let reason = match () {
+            _ if dtype != source.dtype() => Some(Reason::Cast { from: source.dtype() }),
+            _ if device != from && !from.other_labels().any(|label| label == device) => {
+                Some(Reason::Move { from })
+            }
+            _ => target.objection(source, request.allow_readonly),
+        };
+        let reason = reason.or(match (source.origin, request.copy) {
+            (Origin::Built, _) => Some(Reason::Built),
+            (_, CopyMode::Always) => Some(Reason::Requested),
+            _ => None,
+        });
+        let mut decision = Self { target, reason, dtype, device };
+        if decision.copies() {
+            if request.copy == CopyMode::Never {
+                return Err(ErrorKind::CopyRequired { reason: decision.to_string() }.into());
+            }
+            source.tensor.require_reachable()?;
+            if request.device.is_none() {
+                decision.device = target.label_for(from.for_copies())?;
+            }
+        }
+        Ok(decision)
+    }
+
+    /// Whether the target gets a copy.
+    #[inline]
+    pub fn copies(&self) -> bool {
+        self.reason.is_some()
+    }
+
+    /// The data type that the target gets.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The device of the tensor that the target gets.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Shares or copies the source for which this was decided.
+    #[inline]
+    pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
+        let Source { tensor, encoding, .. } = source;
+        if let None | Some(Reason::Built) = self.reason {
+            let is_strict = self.target.strides != Strides::Any;
+            let tensor = if is_strict { tensor.with_canonical_strides() } else { tensor };
+            return if tensor.device() == self.device {
+                Ok(tensor)
+            } else {
+                tensor.relabelled(self.device)
+            };
+        }
+        let alignment = self.target.alignment.unwrap_or(1).max(DEFAULT_ALIGNMENT);
+        tensor.duplicate(encoding, Placement { dtype: self.dtype, device: self.device, alignment })
+    }
+}
+
+impl fmt::Display for Decision<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.target.name;
+        let Some(reason) = self.reason else {
+            return write!(f, "{name} can share the memory as it is");
+        };
+        match reason {
+            Reason::Cast { from } => write!(f, "the dtype changes from {from} to {}", self.dtype),
+            Reason::Move { from } => write!(f, "the device changes from {from} to {}", self.device),
+            Reason::Conjugated => {
+                f.write_str("the source has torch's conj bit, which DLPack cannot express")
+            }
+            Reason::Negated => {
+                f.write_str("the source has torch's neg bit, which DLPack cannot express")
+            }
+            Reason::Swapped => f.write_str("the source has the other byte order"),
+            Reason::ByteStrided => {
+                f.write_str("the source's strides are no multiple of its item size")
+            }
+            Reason::Strides => match self.target.strides {
+                Strides::Dense => write!(
+                    f,
+                    "{name} takes only dense strides, without gaps, repeats or negative steps"
+                ),
+                Strides::Contiguous => write!(f, "{name} takes only contiguous tensors"),
+                _ => write!(f, "{name} takes no negative strides"),
+            },
+            Reason::Misaligned { alignment } => {
+                write!(f, "{name} needs data aligned to {alignment} bytes")
+            }
+            Reason::ReadOnly => write!(f, "the source is read-only and {name} could write to it"),
+            Reason::Built => f.write_str("Python values have no array memory to share"),
+            Reason::Requested => f.write_str("a copy was asked for"),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The decision to share a tensor with a consumer or to copy it. It is made here and nowhere else.
+
+mod decision;
+mod target;
+
+pub use decision::Decision;
+pub use target::{Strides, Target};
+
+use crate::copy::Encoding;
+use crate::{DType, Device, Tensor};
+
+/// Whether a hand-over may copy: Python's `copy=None`, `True` and `False`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum CopyMode {
+    /// Share if that is safe, and copy otherwise.
+    #[default]
+    IfNeeded,
+    /// Always copy.
+    Always,
+    /// Share, or fail.
+    Never,
+}
+
+/// What the caller wants of one hand-over to a [`Target`]. By default, nothing in particular.
+#[derive(Debug, Clone, Copy, Default)]
+#[must_use]
+pub struct Request {
+    pub(crate) dtype: Option<DType>,
+    pub(crate) device: Option<Device>,
+    pub(crate) copy: CopyMode,
+    pub(crate) allow_readonly: bool,
+}
+
+impl Request {
+    /// The tensor as it is, copied only if need be.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Cast to this data type.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// Move to this device.
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// Whether to copy.
+    pub fn copy(self, copy: CopyMode) -> Self {
+        Self { copy, ..self }
+    }
+
+    /// Share a read-only tensor even with a target that could write it.
+    pub fn allow_readonly(self) -> Self {
+        Self { allow_readonly: true, ..self }
+    }
+}
+
+/// Where a source's memory comes from, as far as that bears on sharing it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// Someone else's, and flagged read-only if it must not be written.
+    #[default]
+    Borrowed,
+    /// Immutable by its framework's convention, which still shares it with any consumer.
+    Immutable,
+    /// Just built from Python values, so it already is a copy.
+    Built,
+}
+
+/// A tensor as a framework gave it, with what DLPack cannot say about it.
+#[derive(Debug, Clone)]
+pub(crate) struct Source {
+    pub tensor: Tensor,
+    pub encoding: Encoding,
+    pub origin: Origin,
+}
+
+impl From<Tensor> for Source {
+    #[inline]
+    fn from(tensor: Tensor) -> Self {
+        Self { tensor, encoding: Encoding::PLAIN, origin: Origin::Borrowed }
+    }
+}
+
+impl Source {
+    #[inline]
+    pub(crate) fn dtype(&self) -> DType {
+        self.encoding.dtype_of(&self.tensor)
+    }
+}

@@ -1,0 +1,331 @@
+//! One heap block that is a `DLManagedTensorVersioned` and a `DLManagedTensor` at once.
+
+use std::alloc;
+use std::ffi::c_void;
+use std::mem::{ManuallyDrop, offset_of};
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
+
+use super::{Owner, release};
+use crate::ffi::{self, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags};
+use crate::layout::Layout;
+use crate::{DType, Device};
+
+/// The start of the block; the shape and then the strides follow it. Nothing but the count changes
+/// once a second handle exists.
+#[repr(C)]
+struct Header {
+    /// Ends with its `DLTensor`, which the next two fields make into a `DLManagedTensor`.
+    managed: DLManagedTensorVersioned,
+    legacy_context: *mut c_void,
+    legacy_deleter: unsafe extern "C" fn(*mut DLManagedTensor),
+    references: AtomicUsize,
+    dtype: DType,
+    device: Device,
+    owner: Owner,
+}
+
+const LEGACY_OFFSET: usize = offset_of!(DLManagedTensorVersioned, dl_tensor);
+
+const _: () = {
+    assert!(
+        offset_of!(Header, legacy_context)
+            == LEGACY_OFFSET + offset_of!(DLManagedTensor, manager_ctx)
+    );
+    assert!(
+        offset_of!(Header, legacy_deleter) == LEGACY_OFFSET + offset_of!(DLManagedTensor, deleter)
+    );
+};
+
+#[inline]
+fn block_layout(rank: usize) -> alloc::Layout {
+    let size = size_of::<Header>() + 2 * rank * size_of::<i64>();
+    alloc::Layout::from_size_align(size, align_of::<Header>()).expect("the rank is at most 64")
+}
+
+/// Everything that a header says about a tensor.
+#[derive(Clone, Copy)]
+pub(crate) struct Description<'a> {
+    /// The first element, or a handle on a device without addresses.
+    pub data: *mut u8,
+    /// Always 0 where `data` is an address.
+    pub byte_offset: u64,
+    pub device: Device,
+    pub dtype: DType,
+    pub layout: Layout<'a>,
+    pub readonly: bool,
+}
+
+/// One counted reference to a block.
+#[repr(transparent)]
+pub(crate) struct Block(NonNull<Header>);
+
+// SAFETY: the header is immutable but for its atomic count, and every owner may be dropped on any
+// thread. Shared access never reaches into an owner that is not `Sync`.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+impl Block {
+    /// # Safety
+    /// The layout must be valid, and every element that it describes must stay valid memory of that
+    /// device (writable, unless `readonly`) until `owner` is dropped.
+    #[inline]
+    pub(crate) unsafe fn new(tensor: Description<'_>, owner: Owner) -> Self {
+        let rank = tensor.layout.rank();
+        let layout = block_layout(rank);
+        // SAFETY: the size is not 0.
+        let header = unsafe { alloc::alloc(layout) }.cast::<Header>();
+        let Some(block) = NonNull::new(header) else { alloc::handle_alloc_error(layout) };
+
+        let mut flags = DlpackFlags::empty();
+        flags.set(DlpackFlags::READ_ONLY, tensor.readonly);
+        flags.set(DlpackFlags::IS_SUBBYTE_TYPE_PADDED, tensor.dtype.is_padded());
+        // SAFETY: the allocation has room for the header and, after it, two arrays of `rank`.
+        unsafe {
+            let shape = header.add(1).cast::<i64>();
+            let strides = shape.add(rank);
+            for (axis, (extent, stride)) in tensor.layout.axes().enumerate() {
+                shape.add(axis).write(extent as i64);
+                strides.add(axis).write(stride as i64);
+            }
+            let dl_tensor = DLTensor {
+                data: tensor.data.cast(),
+                device: tensor.device.into(),
+                ndim: rank as i32,
+                dtype: tensor.dtype.into(),
+                shape,
+                strides,
+                byte_offset: tensor.byte_offset,
+            };
+            header.write(Header {
+                managed: DLManagedTensorVersioned {
+                    version: ffi::VERSION,
+                    manager_ctx: header.cast(),
+                    deleter: Some(delete_versioned),
+                    flags,
+                    dl_tensor,
+                },
+                legacy_context: header.cast(),
+                legacy_deleter: delete_legacy,
+                references: AtomicUsize::new(1),
+                dtype: tensor.dtype,
+                device: tensor.device,
+                owner,
+            });
+        }
+        Self(block)
+    }
+
+    /// A new header over this block's data.
+    ///
+    /// # Safety
+    /// The layout must be valid and describe only bytes that this block describes, and the view
+    /// must be read-only if this block is.
+    #[inline]
+    pub(crate) unsafe fn view(&self, view: Description<'_>) -> Self {
+        // SAFETY: the root keeps those bytes alive.
+        unsafe { Self::new(view, Owner::Root(self.root().clone())) }
+    }
+
+    /// A second header for the same tensor, which `amend` adapts for one consumer.
+    ///
+    /// `amend` may change the flags and the dtype code. It must leave the rest as it is.
+    pub(crate) fn amended(
+        &self,
+        amend: impl FnOnce(&mut DlpackFlags, &mut ffi::DLDataType),
+    ) -> Self {
+        // SAFETY: the description is this block's own.
+        let copy = unsafe { self.view(self.description()) };
+        // SAFETY: nobody else has the new header yet.
+        let managed = unsafe { &mut (*copy.0.as_ptr()).managed };
+        amend(&mut managed.flags, &mut managed.dl_tensor.dtype);
+        copy
+    }
+
+    /// Whether the header says something that holds for one consumer only.
+    #[inline]
+    pub(crate) fn is_amended(&self) -> bool {
+        let Header { managed, dtype, .. } = self.header();
+        managed.flags.contains(DlpackFlags::IS_COPIED) || managed.dl_tensor.dtype != (*dtype).into()
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: our reference keeps the header alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn dl_tensor(&self) -> &DLTensor {
+        &self.header().managed.dl_tensor
+    }
+
+    #[inline]
+    pub(crate) fn description(&self) -> Description<'_> {
+        let Header { managed, dtype, device, .. } = self.header();
+        let DLTensor { data, ndim, shape, strides, byte_offset, .. } = managed.dl_tensor;
+        // SAFETY: both arrays lie in this block, and `usize` and `isize` are 64 bits wide.
+        let layout = unsafe {
+            Layout {
+                shape: slice::from_raw_parts(shape.cast(), ndim as usize),
+                strides: slice::from_raw_parts(strides.cast(), ndim as usize),
+            }
+        };
+        let readonly = managed.flags.contains(DlpackFlags::READ_ONLY);
+        Description {
+            data: data.cast(),
+            byte_offset,
+            device: *device,
+            dtype: *dtype,
+            layout,
+            readonly,
+        }
+    }
+
+    #[inline]
+    fn root(&self) -> &Self {
+        match &self.header().owner {
+            Owner::Root(root) => root,
+            _ => self,
+        }
+    }
+
+    #[inline]
+    fn is_only_reference(&self) -> bool {
+        // Acquire, so that what other threads did before dropping theirs is finished.
+        self.header().references.load(Ordering::Acquire) == 1
+    }
+
+    /// The data's owner, if this is the only handle that leads to it.
+    pub(crate) fn sole_owner(&mut self) -> Option<&mut Owner> {
+        let is_sole = self.is_only_reference() && self.root().is_only_reference();
+        let root = self.root().0.as_ptr();
+        // SAFETY: only this handle reaches the root, and it is borrowed mutably.
+        is_sole.then(|| unsafe { &mut (*root).owner })
+    }
+
+    /// Gives this reference to a consumer, who returns it by calling the deleter.
+    #[inline]
+    pub(crate) fn into_versioned(self) -> NonNull<DLManagedTensorVersioned> {
+        ManuallyDrop::new(self).0.cast()
+    }
+
+    /// Like [`into_versioned`](Self::into_versioned), for the legacy ABI.
+    #[inline]
+    pub(crate) fn into_legacy(self) -> NonNull<DLManagedTensor> {
+        // SAFETY: the offset is inside the header.
+        unsafe { self.into_versioned().byte_add(LEGACY_OFFSET).cast() }
+    }
+
+    /// Takes the reference back if `managed` is one of our blocks. An altered copy of one is not.
+    ///
+    /// # Safety
+    /// `managed` must be a live managed tensor that the caller owns, and gives up on success.
+    #[inline]
+    pub(crate) unsafe fn reclaim_versioned(
+        managed: NonNull<DLManagedTensorVersioned>,
+    ) -> Option<Self> {
+        // SAFETY: these fields keep their place in every version.
+        let (deleter, context) =
+            unsafe { ((*managed.as_ptr()).deleter?, (*managed.as_ptr()).manager_ctx) };
+        let ours: unsafe extern "C" fn(_) = delete_versioned;
+        (ptr::fn_addr_eq(deleter, ours) && context == managed.as_ptr().cast())
+            .then(|| Self(managed.cast()))
+    }
+
+    /// Like [`reclaim_versioned`](Self::reclaim_versioned), for the legacy ABI.
+    ///
+    /// # Safety
+    /// As for that function.
+    #[inline]
+    pub(crate) unsafe fn reclaim_legacy(managed: NonNull<DLManagedTensor>) -> Option<Self> {
+        // SAFETY: the caller vouches for `managed`.
+        let DLManagedTensor { deleter, manager_ctx: context, .. } = unsafe { managed.read() };
+        let ours: unsafe extern "C" fn(_) = delete_legacy;
+        let is_ours = ptr::fn_addr_eq(deleter?, ours)
+            && context.wrapping_byte_add(LEGACY_OFFSET) == managed.as_ptr().cast();
+        NonNull::new(context.cast()).filter(|_| is_ours).map(Self)
+    }
+}
+
+// MXNet may call a deleter on a copy of the struct, so the block is found through the context.
+#[inline(never)]
+unsafe extern "C" fn delete_versioned(managed: *mut DLManagedTensorVersioned) {
+    // SAFETY: the consumer passes what we exported, or a copy of it, once.
+    let context = unsafe { managed.as_ref() }.map(|managed| managed.manager_ctx);
+    drop(context.and_then(NonNull::new).map(|header| Block(header.cast())));
+}
+
+#[inline(never)]
+unsafe extern "C" fn delete_legacy(managed: *mut DLManagedTensor) {
+    // SAFETY: the consumer passes what we exported, or a copy of it, once.
+    let context = unsafe { managed.as_ref() }.map(|managed| managed.manager_ctx);
+    drop(context.and_then(NonNull::new).map(|header| Block(header.cast())));
+}
+
+impl Clone for Block {
+    #[inline]
+    fn clone(&self) -> Self {
+        // Only leaked handles can count this high, and wrapping would free the block under them.
+        if self.header().references.fetch_add(1, Ordering::Relaxed) > isize::MAX as usize {
+            std::process::abort();
+        }
+        Self(self.0)
+    }
+}
+
+impl Drop for Block {
+    #[inline]
+    fn drop(&mut self) {
+        // Nobody can clone the only reference while it is dropped, so it needs no atomic write.
+        if !self.is_only_reference() {
+            if self.header().references.fetch_sub(1, Ordering::Release) != 1 {
+                return;
+            }
+            fence(Ordering::Acquire);
+        }
+        Unreferenced(self.0).release();
+    }
+}
+
+/// A block whose last reference is gone.
+pub(super) struct Unreferenced(NonNull<Header>);
+
+impl Unreferenced {
+    #[inline(never)]
+    fn release(self) {
+        // SAFETY: the header lives until `destroy`.
+        match unsafe { &self.0.as_ref().owner } {
+            Owner::Root(_) | Owner::Heap(_) | Owner::Nobody => self.destroy(),
+            _ => release::release(self),
+        }
+    }
+
+    #[inline]
+    pub(super) fn destroy(self) {
+        let header = self.0.as_ptr();
+        // SAFETY: nothing else refers to the block, which `Block::new` allocated with this layout.
+        let owner = unsafe {
+            let owner = (&raw const (*header).owner).read();
+            alloc::dealloc(header.cast(), block_layout((*header).managed.dl_tensor.ndim as usize));
+            owner
+        };
+        drop(owner);
+    }
+
+    /// Chains `next` behind this block, in a field that no longer has a use.
+    pub(super) fn linked_to(self, next: Option<Self>) -> Self {
+        let next = next.map_or(ptr::null_mut(), |next| next.0.as_ptr().cast());
+        // SAFETY: nothing else refers to the block.
+        unsafe { (*self.0.as_ptr()).legacy_context = next };
+        self
+    }
+
+    /// The block chained by [`linked_to`](Self::linked_to). To be called once.
+    pub(super) fn next(&self) -> Option<Self> {
+        // SAFETY: the header lives until `destroy`.
+        NonNull::new(unsafe { self.0.as_ref() }.legacy_context.cast()).map(Self)
+    }
+}

@@ -1,0 +1,106 @@
+//! Host memory from the global allocator.
+
+use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+
+use crate::{Device, Error, ErrorKind, Result};
+
+/// What DLPack asks of a data pointer.
+pub(crate) const DEFAULT_ALIGNMENT: usize = 256;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// What new memory holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Zeros,
+    Uninitialized,
+}
+
+/// One allocation, ours or taken over from a `Vec`.
+pub(crate) struct Heap {
+    start: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: a `Heap` is the only owner of plain bytes, and gives no access to them.
+unsafe impl Send for Heap {}
+
+impl Heap {
+    /// Allocates `bytes` at a multiple of `alignment`, and returns the owner and that address.
+    /// The address of no bytes is NULL, as DLPack recommends.
+    pub(crate) fn allocate(
+        bytes: usize,
+        alignment: usize,
+        contents: Contents,
+    ) -> Result<(Self, *mut u8)> {
+        if !alignment.is_power_of_two() {
+            return Err(Error::invalid(format!(
+                "alignment {alignment} is invalid; use a power of two"
+            )));
+        }
+        if bytes == 0 {
+            return Ok((Self::from_vec(Vec::<u8>::new()).0, ptr::null_mut()));
+        }
+        let is_large = bytes >= 2 * HUGE_PAGE;
+        let alignment = if is_large { alignment.max(HUGE_PAGE) } else { alignment };
+
+        // Aligning by hand keeps to `malloc` and `calloc`, which recycle freed blocks and leave
+        // fresh zero pages untouched. An over-aligned request would do neither.
+        let out_of_memory = || ErrorKind::OutOfMemory { bytes, device: Device::CPU };
+        let padded = bytes.checked_add(alignment - 1).ok_or_else(out_of_memory)?;
+        let layout = Layout::array::<u8>(padded).map_err(|_| out_of_memory())?;
+        // SAFETY: the layout's size is not 0.
+        let start = unsafe {
+            match contents {
+                Contents::Zeros => alloc::alloc_zeroed(layout),
+                Contents::Uninitialized => alloc::alloc(layout),
+            }
+        };
+        let start = NonNull::new(start).ok_or_else(out_of_memory)?;
+        let data = start.as_ptr().map_addr(|address| address.next_multiple_of(alignment));
+        #[cfg(target_os = "linux")]
+        if is_large {
+            // SAFETY: the range is ours and starts on a page. The advice changes no contents, so
+            // a kernel that refuses it does no harm.
+            unsafe { libc::madvise(data.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
+        }
+        Ok((Self { start, layout }, data))
+    }
+
+    /// Takes over the buffer of `values`, and returns the owner and the buffer's address.
+    pub(crate) fn from_vec<T: Copy>(values: Vec<T>) -> (Self, *mut u8) {
+        let mut values = ManuallyDrop::new(values);
+        let layout = Layout::array::<T>(values.capacity()).expect("a Vec's layout is valid");
+        let start = NonNull::new(values.as_mut_ptr().cast()).expect("a Vec's pointer is not NULL");
+        (Self { start, layout }, start.as_ptr())
+    }
+
+    /// Moves the allocation into a `Vec` of `len` elements, if a `Vec<T>` at `data` can free it.
+    ///
+    /// # Safety
+    /// `data` must point to `len` valid values of `T` in this allocation, which nothing else may use
+    /// afterwards.
+    pub(crate) unsafe fn take_vec<T>(&mut self, data: *mut u8, len: usize) -> Option<Vec<T>> {
+        let suits = data == self.start.as_ptr()
+            && self.layout.align() == align_of::<T>()
+            && self.layout.size().is_multiple_of(size_of::<T>());
+        suits.then(|| {
+            let capacity = self.layout.size() / size_of::<T>();
+            self.layout = Layout::new::<()>();
+            // SAFETY: the global allocator made this with the layout of `capacity` values of `T`,
+            // the caller vouches for the first `len`, and we no longer free it.
+            unsafe { Vec::from_raw_parts(data.cast(), len, capacity) }
+        })
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        if self.layout.size() != 0 {
+            // SAFETY: `start` came from the global allocator with this layout.
+            unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+        }
+    }
+}

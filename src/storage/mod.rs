@@ -1,0 +1,10 @@
+//! The refcounted header that is a DLPack managed tensor, and what keeps its data alive.
+
+mod block;
+mod heap;
+mod owner;
+mod release;
+
+pub(crate) use block::{Block, Description};
+pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap};
+pub(crate) use owner::{Callback, Owner};

@@ -1,0 +1,51 @@
+//! What keeps a tensor's data alive. Dropping the owner releases the data.
+
+use std::ffi::c_void;
+
+use super::{Block, Heap};
+
+pub(crate) enum Owner {
+    /// A view holds the block that owns the data, never another view.
+    Root(Block),
+    /// Host memory that only dlbridge's handles can reach.
+    Heap(Heap),
+    /// A Rust value that has lent us its memory mutably, so that again only we can reach it.
+    Exclusive(#[expect(dead_code, reason = "held for its Drop")] Callback),
+    /// Memory that others may see: a producer's managed tensor, a Python object, a shared value.
+    Foreign(#[expect(dead_code, reason = "held for its Drop")] Callback),
+    /// The caller keeps the memory alive.
+    Nobody,
+}
+
+/// A function to call exactly once, on drop.
+pub(crate) struct Callback {
+    context: *mut c_void,
+    release: unsafe fn(*mut c_void),
+}
+
+impl Callback {
+    /// # Safety
+    /// Calling `release(context)` once must be sound, at any later time and on any thread.
+    #[inline]
+    pub(crate) unsafe fn new(context: *mut c_void, release: unsafe fn(*mut c_void)) -> Self {
+        Self { context, release }
+    }
+
+    /// Moves `value` to the heap until the callback runs. The pointer is valid until then.
+    pub(crate) fn dropping<T: Send + 'static>(value: T) -> (Self, *mut T) {
+        unsafe fn drop_box<T>(context: *mut c_void) {
+            // SAFETY: `context` is the box leaked below, and this runs once.
+            drop(unsafe { Box::from_raw(context.cast::<T>()) });
+        }
+        let value = Box::into_raw(Box::new(value));
+        (Self { context: value.cast(), release: drop_box::<T> }, value)
+    }
+}
+
+impl Drop for Callback {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: promised to the constructor, and a value is dropped once.
+        unsafe { (self.release)(self.context) }
+    }
+}

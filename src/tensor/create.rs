@@ -1,0 +1,261 @@
+//! Making tensors from new memory and from Rust values.
+
+use std::mem::MaybeUninit;
+use std::slice;
+
+use super::Tensor;
+use crate::error::during;
+use crate::layout::{LayoutBuf, checked_size};
+use crate::storage::{Block, Callback, Contents, DEFAULT_ALIGNMENT, Description, Heap, Owner};
+use crate::{DType, Device, Element, ErrorKind, Result};
+
+/// Memory for a contiguous tensor.
+pub(crate) struct Memory {
+    pub data: *mut u8,
+    pub nbytes: usize,
+    pub device: Device,
+    pub readonly: bool,
+    pub owner: Owner,
+}
+
+impl Memory {
+    pub(crate) fn host(data: *mut u8, nbytes: usize, owner: Owner) -> Self {
+        Self { data, nbytes, device: Device::CPU, readonly: false, owner }
+    }
+}
+
+impl Tensor {
+    /// A row-major tensor over the whole of `memory`.
+    ///
+    /// # Safety
+    /// The memory must be as described, and stay valid until its owner is dropped.
+    pub(crate) unsafe fn over(memory: Memory, shape: &[usize], dtype: DType) -> Result<Self> {
+        let Memory { data, nbytes, device, readonly, owner } = memory;
+        let (_, expected) = checked_size(shape, dtype)?;
+        if nbytes != expected {
+            return Err(ErrorKind::SizeMismatch { found: nbytes, expected }.into());
+        }
+        let mut row_major = LayoutBuf::new();
+        row_major.set_contiguous(shape);
+        let layout = row_major.layout();
+        let tensor = Description { data, byte_offset: 0, device, dtype, layout, readonly };
+        // SAFETY: the layout covers exactly the memory that the caller vouches for.
+        Ok(Self { block: unsafe { Block::new(tensor, owner) } })
+    }
+
+    /// New host memory. If it is uninitialised, the caller fills it before anything reads it.
+    pub(crate) fn allocate_host(
+        shape: &[usize],
+        dtype: DType,
+        alignment: usize,
+        contents: Contents,
+    ) -> Result<Self> {
+        let (_, nbytes) = checked_size(shape, dtype)?;
+        // Packed elements are written by changing part of a byte, which reads the rest of it.
+        let contents = if dtype.lane().bits() < 8 { Contents::Zeros } else { contents };
+        let alignment = match alignment.is_power_of_two() {
+            true => alignment.max(dtype.alignment()),
+            false => alignment,
+        };
+        let (heap, data) = Heap::allocate(nbytes, alignment, contents)?;
+        // SAFETY: `heap` owns `nbytes` at `data`.
+        unsafe { Self::over(Memory::host(data, nbytes, Owner::Heap(heap)), shape, dtype) }
+    }
+
+    /// A contiguous host tensor of all-zero bits, aligned to 256 bytes.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros(&[2, 2], DType::I32)?.as_slice::<i32>()?, [0; 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the shape is too large, or the memory cannot be had.
+    pub fn zeros(shape: &[usize], dtype: DType) -> Result<Self> {
+        during("zeros", || Self::zeros_aligned(shape, dtype, DEFAULT_ALIGNMENT))
+    }
+
+    /// Like [`zeros`](Self::zeros), at a multiple of `alignment` bytes, which is a power of two.
+    pub fn zeros_aligned(shape: &[usize], dtype: DType, alignment: usize) -> Result<Self> {
+        during("zeros_aligned", || Self::allocate_host(shape, dtype, alignment, Contents::Zeros))
+    }
+
+    /// Like [`zeros`](Self::zeros), but leaves the memory to be written by the caller.
+    pub fn uninit(shape: &[usize], dtype: DType) -> Result<UninitTensor> {
+        during("uninit", || Self::uninit_aligned(shape, dtype, DEFAULT_ALIGNMENT))
+    }
+
+    /// Like [`uninit`](Self::uninit), at a multiple of `alignment` bytes, which is a power of two.
+    pub fn uninit_aligned(shape: &[usize], dtype: DType, alignment: usize) -> Result<UninitTensor> {
+        during("uninit_aligned", || {
+            Self::allocate_host(shape, dtype, alignment, Contents::Uninitialized).map(UninitTensor)
+        })
+    }
+
+    /// Takes over `values`, in row-major order, without a copy.
+    ///
+    /// # Errors
+    /// If `shape` does not have exactly that many elements.
+    pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
+        let nbytes = size_of_val(values.as_slice());
+        let (heap, data) = Heap::from_vec(values);
+        let memory = Memory::host(data, nbytes, Owner::Heap(heap));
+        // SAFETY: `heap` owns the vector's buffer.
+        during("from_vec", || unsafe { Self::over(memory, shape, T::DTYPE) })
+    }
+
+    /// A read-only tensor over the slice of any owner, without a copy. The owner is dropped after
+    /// the last view, on whichever thread that happens.
+    ///
+    /// ```
+    /// # use {dlbridge::Tensor, std::sync::Arc};
+    /// let weights: Arc<[f32]> = Arc::new([1.0, 2.0, 3.0, 4.0]);
+    /// let tensor = Tensor::from_owner(weights.clone(), &[2, 2])?;
+    /// assert_eq!(tensor.as_slice::<f32>()?.as_ptr(), weights.as_ptr());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `shape` does not have exactly as many elements as the slice.
+    pub fn from_owner<T, O>(owner: O, shape: &[usize]) -> Result<Self>
+    where
+        T: Element,
+        O: AsRef<[T]> + Send + 'static,
+    {
+        let (callback, owner) = Callback::dropping(owner);
+        // SAFETY: the owner stays where it is, untouched, until the callback drops it.
+        let values = unsafe { &*owner }.as_ref();
+        let (data, nbytes) = (values.as_ptr().cast_mut().cast(), size_of_val(values));
+        let memory =
+            Memory { readonly: true, ..Memory::host(data, nbytes, Owner::Foreign(callback)) };
+        // SAFETY: the slice is borrowed from the owner for as long as that lives.
+        during("from_owner", || unsafe { Self::over(memory, shape, T::DTYPE) })
+    }
+
+    /// Like [`from_owner`](Self::from_owner), but the tensor can be written.
+    pub fn from_owner_mut<T, O>(owner: O, shape: &[usize]) -> Result<Self>
+    where
+        T: Element,
+        O: AsMut<[T]> + Send + 'static,
+    {
+        let (callback, owner) = Callback::dropping(owner);
+        // SAFETY: the owner stays where it is, untouched, until the callback drops it.
+        let values = unsafe { &mut *owner }.as_mut();
+        let nbytes = size_of_val(values);
+        // The owner's `Drop` may read its `bool`s, and a view as `u8` could have made them invalid.
+        let data = values.as_mut_ptr().cast();
+        let owner = match T::DTYPE == DType::BOOL {
+            true => Owner::Foreign(callback),
+            false => Owner::Exclusive(callback),
+        };
+        // SAFETY: the slice is borrowed mutably from the owner for as long as that lives.
+        during("from_owner_mut", || unsafe {
+            Self::over(Memory::host(data, nbytes, owner), shape, T::DTYPE)
+        })
+    }
+
+    /// Copies a scalar or a nested array.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1u8, 2, 3], [4, 5, 6]]).shape(), [2, 3]);
+    /// assert_eq!(Tensor::from_array(0.5f32).ndim(), 0);
+    /// ```
+    ///
+    /// # Panics
+    /// If the array is nested more than [`MAX_RANK`](crate::MAX_RANK) deep, or is empty with
+    /// extents whose product overflows.
+    pub fn from_array<A: NestedArray>(array: A) -> Self {
+        let (mut shape, mut values) = (Vec::new(), Vec::new());
+        A::push_shape(&mut shape);
+        values.reserve_exact(size_of::<A>() / size_of::<A::Element>());
+        array.push_values(&mut values);
+        Self::from_vec(values, &shape).expect("an array has a valid shape")
+    }
+}
+
+/// An [`Element`], or an array of nested arrays. See [`Tensor::from_array`].
+pub trait NestedArray: sealed::Nested {}
+
+impl<A: sealed::Nested> NestedArray for A {}
+
+mod sealed {
+    use crate::Element;
+
+    pub trait Nested {
+        type Element: Element;
+
+        fn push_shape(shape: &mut Vec<usize>);
+        fn push_values(&self, values: &mut Vec<Self::Element>);
+    }
+
+    impl<T: Element> Nested for T {
+        type Element = T;
+
+        fn push_shape(_: &mut Vec<usize>) {}
+
+        fn push_values(&self, values: &mut Vec<T>) {
+            values.push(*self);
+        }
+    }
+
+    impl<A: Nested, const N: usize> Nested for [A; N] {
+        type Element = A::Element;
+
+        fn push_shape(shape: &mut Vec<usize>) {
+            shape.push(N);
+            A::push_shape(shape);
+        }
+
+        fn push_values(&self, values: &mut Vec<A::Element>) {
+            self.iter().for_each(|inner| inner.push_values(values));
+        }
+    }
+}
+
+/// A contiguous host tensor that cannot be read until it has been written.
+///
+/// ```
+/// # use dlbridge::{DType, Tensor};
+/// let mut squares = Tensor::uninit(&[4], DType::U64)?;
+/// for (slot, n) in squares.as_uninit_slice::<u64>()?.iter_mut().zip(0..) {
+///     slot.write(n * n);
+/// }
+/// // SAFETY: the loop wrote every element.
+/// let squares = unsafe { squares.assume_init() };
+/// assert_eq!(squares.as_slice::<u64>()?, [0, 1, 4, 9]);
+/// # Ok::<(), dlbridge::Error>(())
+/// ```
+pub struct UninitTensor(Tensor);
+
+impl UninitTensor {
+    /// The elements, in row-major order.
+    ///
+    /// # Errors
+    /// If `T` is not the tensor's data type.
+    pub fn as_uninit_slice<T: Element>(&mut self) -> Result<&mut [MaybeUninit<T>]> {
+        let first = during("as_uninit_slice", || self.0.typed_pointer::<T>())?;
+        // SAFETY: the memory is contiguous and aligned, and this is its only handle.
+        Ok(unsafe { slice::from_raw_parts_mut(first.cast().as_ptr(), self.0.len()) })
+    }
+
+    /// The tensor as C sees it, for a C function to fill.
+    pub fn as_dl_tensor(&mut self) -> &crate::ffi::DLTensor {
+        self.0.as_dl_tensor()
+    }
+
+    /// The finished tensor.
+    ///
+    /// # Safety
+    /// Every element must have been written.
+    pub unsafe fn assume_init(self) -> Tensor {
+        self.0
+    }
+}
+
+impl std::fmt::Debug for UninitTensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "UninitTensor({})", self.0.spec())
+    }
+}

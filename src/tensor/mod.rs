@@ -1,0 +1,152 @@
+//! The tensor: making one, viewing it, reading and writing its elements.
+
+mod create;
+mod format;
+mod needs;
+mod read;
+mod view;
+mod write;
+
+pub(crate) use create::Memory;
+pub use create::{NestedArray, UninitTensor};
+pub use needs::Needs;
+pub use read::Iter;
+pub use write::TensorMut;
+
+use crate::ffi::DLTensor;
+use crate::storage::Block;
+use crate::{DType, Device, Layout, TensorSpec};
+
+/// A strided array on any device, which is itself a DLPack managed tensor.
+///
+/// A `Tensor` is one pointer. Cloning and exporting it add to a reference count and allocate
+/// nothing; a view or an import allocates one small header. The data is released after the last
+/// clone, view and export.
+///
+/// Reading is safe. Writing takes a [`TensorMut`], which safe code gets only when no other handle
+/// can see the memory.
+///
+/// ```
+/// use dlbridge::{Index, Tensor};
+///
+/// let tensor = Tensor::from_vec(vec![0f32, 1., 2., 3., 4., 5.], &[2, 3])?;
+/// let mirrored = tensor.slice(&[Index::Ellipsis, Index::step(-1)])?;
+/// assert_eq!(mirrored.get::<f32>(&[1, 0])?, 5.0);
+///
+/// let managed = mirrored.into_dlpack(); // Hand this to any DLPack consumer.
+/// // SAFETY: the pointer is a live managed tensor that we own.
+/// let back = unsafe { Tensor::from_dlpack(managed.as_ptr()) }?;
+/// assert_eq!(back.strides(), [3, -1]);
+/// # Ok::<(), dlbridge::Error>(())
+/// ```
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Tensor {
+    pub(crate) block: Block,
+}
+
+impl Tensor {
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape
+    }
+
+    /// The distance between neighbours along each axis, in elements.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        self.layout().strides
+    }
+
+    /// The shape and strides together, with the questions that can be asked of them.
+    #[inline]
+    pub fn layout(&self) -> Layout<'_> {
+        self.block.description().layout
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn ndim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.layout().len()
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.layout().is_empty()
+    }
+
+    /// The bytes that the elements would take if they were contiguous.
+    #[inline]
+    pub fn nbytes(&self) -> usize {
+        self.dtype().bytes_for(self.len()).expect("checked when the tensor was made")
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.block.description().dtype
+    }
+
+    /// Where the elements live.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.block.description().device
+    }
+
+    /// The shape and data type, without the data.
+    pub fn spec(&self) -> TensorSpec {
+        TensorSpec::new(self.shape(), self.dtype()).expect("checked when the tensor was made")
+    }
+
+    /// The address of the first element. On a device whose buffers are opaque, such as OpenCL,
+    /// this is the buffer's handle. It may be NULL if the tensor is empty.
+    #[inline]
+    pub fn data_ptr(&self) -> *mut u8 {
+        self.block.description().data
+    }
+
+    /// How far into an opaque buffer the first element lies. 0 on devices that have addresses.
+    #[inline]
+    pub fn byte_offset(&self) -> u64 {
+        self.block.description().byte_offset
+    }
+
+    /// Whether the elements must not be written. Views and exports inherit this.
+    #[inline]
+    pub fn is_readonly(&self) -> bool {
+        self.block.description().readonly
+    }
+
+    /// See [`Layout::is_contiguous`].
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.layout().is_contiguous()
+    }
+
+    /// Whether the first element lies at a multiple of `alignment` bytes. An empty tensor does.
+    #[inline]
+    pub fn is_aligned_to(&self, alignment: usize) -> bool {
+        let position = match self.device().is_addressable() {
+            true => self.data_ptr().addr(),
+            false => self.byte_offset() as usize,
+        };
+        let is_multiple = match alignment.is_power_of_two() {
+            true => position & (alignment - 1) == 0, // Spares every hand-over a division.
+            false => position.is_multiple_of(alignment),
+        };
+        is_multiple || self.is_empty()
+    }
+
+    /// The tensor as C sees it, for calls that borrow a `DLTensor`.
+    #[inline]
+    pub fn as_dl_tensor(&self) -> &DLTensor {
+        self.block.dl_tensor()
+    }
+}

@@ -1,0 +1,145 @@
+//! What a kernel requires of its arguments, checked in one call.
+
+use super::Tensor;
+use crate::error::during;
+use crate::{DType, Device, DeviceKind, ErrorKind, Result};
+
+/// A kernel's requirements, for [`Tensor::check`]. It starts with none.
+///
+/// ```
+/// use dlbridge::{DType, Device, Needs, Tensor};
+///
+/// const POINTS: Needs =
+///     Needs::new().dtype(DType::F32).device(Device::CPU).shape(&[-1, 3]).contiguous();
+///
+/// let error = Tensor::zeros(&[3, 5], DType::F64)?.transposed().check(&POINTS).unwrap_err();
+/// assert_eq!(
+///     error.to_string(),
+///     "check: float64[5, 3] on cpu must have dtype float32, and must be contiguous \
+///      (its strides are [1, 5]); convert it first",
+/// );
+/// # Ok::<(), dlbridge::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, Default)]
+#[must_use]
+pub struct Needs<'a> {
+    dtype: Option<DType>,
+    device: Option<Device>,
+    device_kind: Option<DeviceKind>,
+    rank: Option<usize>,
+    shape: Option<&'a [isize]>,
+    alignment: Option<usize>,
+    non_empty: bool,
+    contiguous: bool,
+    writable: bool,
+}
+
+impl<'a> Needs<'a> {
+    /// No requirements.
+    pub const fn new() -> Self {
+        Self {
+            dtype: None,
+            device: None,
+            device_kind: None,
+            rank: None,
+            shape: None,
+            alignment: None,
+            non_empty: false,
+            contiguous: false,
+            writable: false,
+        }
+    }
+
+    /// This data type.
+    pub const fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// This very device.
+    pub const fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// Any device of this kind.
+    pub const fn device_kind(self, kind: DeviceKind) -> Self {
+        Self { device_kind: Some(kind), ..self }
+    }
+
+    /// This many axes.
+    pub const fn rank(self, rank: usize) -> Self {
+        Self { rank: Some(rank), ..self }
+    }
+
+    /// These extents, where -1 stands for any.
+    pub const fn shape(self, shape: &'a [isize]) -> Self {
+        Self { shape: Some(shape), ..self }
+    }
+
+    /// No extent of 0.
+    pub const fn non_empty(self) -> Self {
+        Self { non_empty: true, ..self }
+    }
+
+    /// Row-major order without gaps.
+    pub const fn contiguous(self) -> Self {
+        Self { contiguous: true, ..self }
+    }
+
+    /// The first element at a multiple of `alignment` bytes.
+    pub const fn aligned(self, alignment: usize) -> Self {
+        Self { alignment: Some(alignment), ..self }
+    }
+
+    /// Neither read-only nor self-overlapping.
+    pub const fn writable(self) -> Self {
+        Self { writable: true, ..self }
+    }
+}
+
+impl Tensor {
+    /// Checks every one of `needs`. It allocates nothing when they are met.
+    ///
+    /// # Errors
+    /// One error that lists all that are not.
+    pub fn check(&self, needs: &Needs<'_>) -> Result<()> {
+        let fits = |shape: &[isize]| {
+            let extent_fits = |(&wanted, &extent)| wanted == -1 || wanted as usize == extent;
+            shape.len() == self.ndim() && shape.iter().zip(self.shape()).all(extent_fits)
+        };
+        let mut unmet = Vec::new();
+        if let Some(dtype) = needs.dtype.filter(|&dtype| dtype != self.dtype()) {
+            unmet.push(format!("have dtype {dtype}"));
+        }
+        if let Some(device) = needs.device.filter(|&device| device != self.device()) {
+            unmet.push(format!("be on {device}"));
+        }
+        if let Some(kind) = needs.device_kind.filter(|&kind| kind != self.device().kind()) {
+            unmet.push(format!("be on a {} device", kind.name()));
+        }
+        if let Some(rank) = needs.rank.filter(|&rank| rank != self.ndim()) {
+            unmet.push(format!("have {rank} axes"));
+        }
+        if let Some(shape) = needs.shape.filter(|shape| !fits(shape)) {
+            unmet.push(format!("have shape {shape:?}"));
+        }
+        if needs.non_empty && self.is_empty() {
+            unmet.push("not be empty".into());
+        }
+        if needs.contiguous && !self.is_contiguous() {
+            unmet.push(format!("be contiguous (its strides are {:?})", self.strides()));
+        }
+        if let Some(alignment) = needs.alignment.filter(|&bytes| !self.is_aligned_to(bytes)) {
+            unmet.push(format!("be aligned to {alignment} bytes (it is at {:p})", self.data_ptr()));
+        }
+        if needs.writable && self.is_readonly() {
+            unmet.push("be writable (it is read-only)".into());
+        } else if needs.writable && self.layout().is_self_overlapping() {
+            unmet.push("be writable (its elements overlap)".into());
+        }
+        if unmet.is_empty() {
+            return Ok(());
+        }
+        let tensor = format!("{} on {}", self.spec(), self.device());
+        during("check", || Err(ErrorKind::UnmetNeeds { tensor, unmet }.into()))
+    }
+}

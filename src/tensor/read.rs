@@ -1,0 +1,243 @@
+//! Reading elements on the host.
+
+use std::ptr::NonNull;
+use std::{iter::FusedIterator, slice};
+
+use super::Tensor;
+use crate::error::during;
+use crate::layout::Offsets;
+use crate::storage::Owner;
+use crate::{DType, Element, Error, ErrorKind, Result, Scalar};
+
+impl Tensor {
+    /// Checks that the host may touch the memory now.
+    #[inline]
+    pub(crate) fn require_host(&self) -> Result<()> {
+        let device = self.device();
+        if device.is_host_accessible() {
+            Ok(())
+        } else {
+            Err(ErrorKind::NotOnHost { device }.into())
+        }
+    }
+
+    /// Checks that dlbridge can copy from and to the memory.
+    #[inline]
+    pub(crate) fn require_reachable(&self) -> Result<()> {
+        let device = self.device();
+        if device.is_host_accessible() {
+            Ok(())
+        } else {
+            Err(ErrorKind::UnreachableDevice { device }.into())
+        }
+    }
+
+    #[inline]
+    pub(crate) fn require_contiguous(&self) -> Result<()> {
+        if self.is_contiguous() {
+            return Ok(());
+        }
+        Err(ErrorKind::NotContiguous { shape: self.shape().into(), strides: self.strides().into() }
+            .into())
+    }
+
+    #[inline]
+    pub(crate) fn require_dtype(&self, expected: DType) -> Result<()> {
+        let found = self.dtype();
+        if found == expected {
+            Ok(())
+        } else {
+            Err(ErrorKind::DTypeMismatch { found, expected }.into())
+        }
+    }
+
+    /// The first element, once data type, device and alignment allow access as `T`.
+    #[inline]
+    pub(crate) fn typed_pointer<T: Element>(&self) -> Result<NonNull<T>> {
+        self.require_dtype(T::DTYPE)?;
+        self.require_host()?;
+        let (address, alignment) = (self.data_ptr().addr(), align_of::<T>());
+        if !self.is_aligned_to(alignment) {
+            return Err(ErrorKind::Misaligned { address, alignment }.into());
+        }
+        let first = NonNull::new(self.data_ptr().cast()).filter(|_| !self.is_empty());
+        Ok(first.unwrap_or(NonNull::dangling()))
+    }
+
+    /// The elements, once they are known to make a valid `[T]`.
+    pub(crate) fn typed_slice<T: Element>(&self) -> Result<NonNull<[T]>> {
+        let first = self.typed_pointer::<T>()?;
+        self.require_contiguous()?;
+        if T::DTYPE == DType::BOOL {
+            // SAFETY: the tensor is contiguous host memory of one byte for each element.
+            let bytes = unsafe { slice::from_raw_parts(first.cast::<u8>().as_ptr(), self.len()) };
+            if bytes.iter().fold(0, |all, byte| all | byte) > 1 {
+                return Err(Error::invalid(
+                    "the bool tensor has bytes other than 0 and 1; read it with iter or to_vec",
+                ));
+            }
+        }
+        Ok(NonNull::slice_from_raw_parts(first, self.len()))
+    }
+
+    /// The elements of a contiguous host tensor.
+    ///
+    /// # Errors
+    /// If `T` is not the data type, or the tensor is not contiguous, aligned and on the host, or
+    /// holds `bool`s other than 0 and 1.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        // SAFETY: the slice is valid, and nothing may write while another handle is borrowed.
+        during("as_slice", || Ok(unsafe { self.typed_slice()?.as_ref() }))
+    }
+
+    /// The bytes of a contiguous host tensor of any data type.
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        during("as_bytes", || {
+            self.require_host()?;
+            self.require_contiguous()?;
+            // SAFETY: a contiguous tensor that has elements has `nbytes` at its data pointer.
+            Ok(if self.is_empty() {
+                &[]
+            } else {
+                unsafe { slice::from_raw_parts(self.data_ptr(), self.nbytes()) }
+            })
+        })
+    }
+
+    /// The element at `index`.
+    ///
+    /// # Errors
+    /// If `T` is not the data type, the tensor is misaligned or not on the host, or `index` is out
+    /// of range.
+    #[inline]
+    pub fn get<T: Element>(&self, index: &[usize]) -> Result<T> {
+        during("get", || {
+            let (first, offset) = (self.typed_pointer::<T>()?, self.layout().offset_of(index)?);
+            // SAFETY: the offset is that of an element.
+            Ok(unsafe { read(first, offset) })
+        })
+    }
+
+    /// The only element of a tensor of any rank.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        during("item", || {
+            self.require_one_element()?;
+            self.get(&[0; crate::MAX_RANK][..self.ndim()])
+        })
+    }
+
+    pub(crate) fn require_one_element(&self) -> Result<()> {
+        match self.len() {
+            1 => Ok(()),
+            len => {
+                Err(Error::invalid(format!("the tensor has {len} elements, not 1; index it first")))
+            }
+        }
+    }
+
+    /// The elements in row-major order, whatever the strides.
+    pub fn iter<T: Element>(&self) -> Result<Iter<'_, T>> {
+        during("iter", || {
+            Ok(Iter { first: self.typed_pointer()?, offsets: self.layout().offsets() })
+        })
+    }
+
+    /// The element at `index` of a host tensor of any scalar data type and alignment.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Scalar, Tensor};
+    /// let packed = Tensor::from_array([0xf2u8]).view(DType::F4_E2M1FN)?;
+    /// assert_eq!(packed.scalar(&[1])?, Scalar::Float(-6.0));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn scalar(&self, index: &[usize]) -> Result<Scalar> {
+        during("scalar", || {
+            if self.dtype().lanes() > 1 {
+                let dtype = self.dtype();
+                return Err(Error::invalid(format!("{dtype} is a vector; view it as its scalars")));
+            }
+            self.require_host()?;
+            // SAFETY: the offset is that of an element, on the host.
+            Ok(unsafe { self.lane_at(self.layout().offset_of(index)?, 0) })
+        })
+    }
+
+    /// Every lane of every element, in row-major order.
+    pub(crate) fn scalars(&self) -> Result<impl Iterator<Item = Scalar>> {
+        self.require_host()?;
+        Ok(self.layout().offsets().flat_map(move |offset| {
+            // SAFETY: the offset is that of an element, on the host.
+            (0..self.dtype().lanes()).map(move |lane| unsafe { self.lane_at(offset, lane) })
+        }))
+    }
+
+    /// # Safety
+    /// The tensor must be on the host, and have an element at `offset` that has this lane.
+    #[inline]
+    pub(super) unsafe fn lane_at(&self, offset: isize, lane: u16) -> Scalar {
+        let (dtype, format) = (self.dtype(), self.dtype().lane());
+        let position = offset * dtype.bits() as isize + (lane as usize * format.bits()) as isize;
+        let shift = position as usize % 8;
+        // SAFETY: these are the bytes that the lane touches.
+        let bytes = unsafe {
+            slice::from_raw_parts(
+                self.data_ptr().offset(position >> 3),
+                (shift + format.bits()).div_ceil(8),
+            )
+        };
+        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)) >> shift;
+        let is_lone_narrow_lane = format.bits() < 8;
+        Scalar::decode(
+            format,
+            if is_lone_narrow_lane { bits & ((1 << format.bits()) - 1) } else { bits },
+        )
+    }
+
+    /// Gives back the `Vec` that the tensor was made from, if this is its only handle and shows it
+    /// contiguously from its start. Otherwise gives back the tensor.
+    ///
+    /// [`into_vec`](Self::into_vec) copies in that case.
+    pub fn try_into_vec<T: Element>(mut self) -> Result<Vec<T>, Self> {
+        let Ok(values) = self.typed_slice::<T>() else { return Err(self) };
+        let Some(Owner::Heap(heap)) = self.block.sole_owner() else { return Err(self) };
+        // SAFETY: the values are valid, and the only handle is dropped unread on success.
+        unsafe { heap.take_vec(values.as_ptr().cast(), values.len()) }.ok_or(self)
+    }
+}
+
+/// # Safety
+/// `first` must be aligned, and `offset` must lead from it to an element.
+#[inline]
+unsafe fn read<T: Element>(first: NonNull<T>, offset: isize) -> T {
+    // SAFETY: `Stored` has the layout of `T`, and any bits are a value of it.
+    T::from_stored(unsafe { first.offset(offset).cast().read() })
+}
+
+/// The iterator that [`Tensor::iter`] returns.
+#[derive(Debug, Clone)]
+pub struct Iter<'a, T> {
+    first: NonNull<T>,
+    offsets: Offsets<'a>,
+}
+
+// SAFETY: it only reads, like the `&Tensor` that it borrows.
+unsafe impl<T: Element> Send for Iter<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Element> Sync for Iter<'_, T> {}
+
+impl<T: Element> Iterator for Iter<'_, T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        // SAFETY: the offsets are those of the borrowed tensor's elements.
+        self.offsets.next().map(|offset| unsafe { read(self.first, offset) })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.offsets.size_hint()
+    }
+}
+
+impl<T: Element> ExactSizeIterator for Iter<'_, T> {}
+impl<T: Element> FusedIterator for Iter<'_, T> {}

@@ -1,0 +1,262 @@
+//! Views: new headers over the same memory, on any device.
+
+use super::Tensor;
+use crate::error::during;
+use crate::layout::{self, LayoutBuf, PerAxis, checked_size};
+use crate::storage::Description;
+use crate::{DType, Device, ErrorKind, Index, Layout, Result};
+
+impl Tensor {
+    /// The view that `derive` lays out. It must name only bytes that this tensor has, and give its
+    /// offset in this tensor's elements; every `Layout` method that fills a `LayoutBuf` does.
+    #[inline]
+    fn derive(
+        &self,
+        dtype: DType,
+        derive: impl FnOnce(Layout<'_>, &mut LayoutBuf) -> Result<()>,
+    ) -> Result<Self> {
+        let parent = self.block.description();
+        let mut derived = LayoutBuf::new();
+        derive(parent.layout, &mut derived)?;
+
+        let mut view = Description { dtype, layout: derived.layout(), ..parent };
+        if derived.offset != 0 && !view.layout.is_empty() {
+            let bits = derived.offset * parent.dtype.bits() as isize;
+            if bits % 8 != 0 {
+                return Err(ErrorKind::InsideByte { dtype }.into());
+            }
+            match parent.device.is_addressable() {
+                true => view.data = parent.data.wrapping_offset(bits / 8),
+                false => view.byte_offset = parent.byte_offset.wrapping_add_signed(bits as i64 / 8),
+            }
+        }
+        // SAFETY: the view names only this tensor's bytes, and inherits its read-only flag.
+        Ok(Self { block: unsafe { self.block.view(view) } })
+    }
+
+    /// A view of the same data type.
+    #[inline]
+    fn relayout(
+        &self,
+        operation: &'static str,
+        derive: impl FnOnce(Layout<'_>, &mut LayoutBuf) -> Result<()>,
+    ) -> Result<Self> {
+        during(operation, || self.derive(self.dtype(), derive))
+    }
+
+    /// A view whose layout cannot be refused.
+    fn rearranged(&self, derive: impl FnOnce(Layout<'_>, &mut LayoutBuf)) -> Self {
+        let view = self.derive(self.dtype(), |layout, out| {
+            derive(layout, out);
+            Ok(())
+        });
+        view.expect("the first element stays where it is")
+    }
+
+    /// Indexes as NumPy does with integers, slices, an ellipsis and new axes.
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let grid = Tensor::from_array([[1, 2, 3], [4, 5, 6]]);
+    /// let view = grid.slice(&[Index::At(-1), Index::step(-2)])?; // grid[-1, ::-2]
+    /// assert!(view.iter::<i32>()?.eq([6, 4]));
+    /// assert_eq!(grid.slice(&[(..).into(), (1..3).into()])?.shape(), [2, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the index does not suit the shape, or the view would start inside a byte.
+    #[inline]
+    pub fn slice(&self, index: &[Index]) -> Result<Self> {
+        self.relayout("slice", |layout, out| layout.slice(index, out))
+    }
+
+    /// Reorders the axes: axis `i` of the view is axis `axes[i]` of this tensor. Here and in every
+    /// method, a negative axis counts from the end.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let nhwc = Tensor::zeros(&[8, 32, 32, 3], DType::U8)?;
+    /// assert_eq!(nhwc.permute(&[0, -1, 1, 2])?.shape(), [8, 3, 32, 32]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn permute(&self, axes: &[isize]) -> Result<Self> {
+        self.relayout("permute", |layout, out| layout.permute(axes, out))
+    }
+
+    /// Exchanges two axes.
+    pub fn swap_axes(&self, a: isize, b: isize) -> Result<Self> {
+        self.relayout("swap_axes", |layout, out| layout.swap_axes(a, b, out))
+    }
+
+    /// Reverses the order of the axes.
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        self.rearranged(|layout, out| out.extend(layout.axes().rev()))
+    }
+
+    /// Removes `axis`, whose extent must be 1.
+    pub fn squeeze(&self, axis: isize) -> Result<Self> {
+        self.relayout("squeeze", |layout, out| layout.squeeze(axis, out))
+    }
+
+    /// Adds an axis of extent 1, which will be at position `axis`.
+    pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
+        self.relayout("unsqueeze", |layout, out| layout.unsqueeze(axis, out))
+    }
+
+    /// Repeats the elements to fill `shape`, by NumPy's rules and without a copy.
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        self.relayout("broadcast_to", |layout, out| {
+            checked_size(shape, self.dtype())?;
+            layout.broadcast(shape, out)
+        })
+    }
+
+    /// The same elements in the same order, on as few axes as possible.
+    #[must_use]
+    pub fn collapsed(&self) -> Self {
+        self.rearranged(|layout, out| layout.collapse(out))
+    }
+
+    /// The same elements in another shape, of which one extent may be -1 and is then inferred.
+    ///
+    /// This succeeds wherever NumPy's `reshape` returns a view. [`to_shape`](Self::to_shape) copies
+    /// in the other cases.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let columns = Tensor::zeros(&[6, 4], DType::F32)?.transposed();
+    /// assert_eq!(columns.reshape(&[4, 2, -1])?.strides(), [1, 12, 4]);
+    /// assert!(columns.reshape(&[24]).is_err());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the number of elements differs, or no strides can show them in that shape.
+    #[inline]
+    pub fn reshape(&self, shape: &[isize]) -> Result<Self> {
+        during("reshape", || {
+            let mut inferred = PerAxis::new();
+            layout::infer_shape(shape, self.len(), &mut inferred)?;
+            self.reshape_exactly(&inferred)
+        })
+    }
+
+    /// `shape` must have as many elements as this tensor.
+    #[inline]
+    fn reshape_exactly(&self, shape: &[usize]) -> Result<Self> {
+        self.derive(self.dtype(), |layout, out| {
+            if layout.is_empty() {
+                checked_size(shape, self.dtype())?;
+            }
+            if layout.reshape(shape, out) {
+                return Ok(());
+            }
+            let Layout { shape: from, strides } = layout;
+            let reason =
+                format!("shape {from:?} with strides {strides:?} has no view as {shape:?}");
+            Err(ErrorKind::CopyRequired { reason }.into())
+        })
+    }
+
+    /// Merges the axes from `first` to `last`, both included; `flatten(0, -1)` leaves one.
+    ///
+    /// # Errors
+    /// As for [`reshape`](Self::reshape), here and in the other two ways to flatten.
+    pub fn flatten(&self, first: isize, last: isize) -> Result<Self> {
+        during("flatten", || {
+            self.reshape_exactly(&layout::flattened_shape(self.shape(), first, last)?)
+        })
+    }
+
+    /// Merges leading axes, or adds ones of extent 1, until there are `rank`.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let tensor = Tensor::zeros(&[2, 3, 4, 5], DType::F32)?;
+    /// assert_eq!(tensor.flatten_to(2)?.shape(), [24, 5]);
+    /// assert_eq!(tensor.flatten_around(1, 2)?.shape(), [2, 12, 5]);
+    /// assert_eq!(tensor.flatten_around(0, 0)?.shape(), [1, 2, 60]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn flatten_to(&self, rank: usize) -> Result<Self> {
+        during("flatten_to", || {
+            self.reshape_exactly(&layout::flattened_to_rank(self.shape(), rank)?)
+        })
+    }
+
+    /// Three axes: all before `first`, all from `first` to `last`, and all after `last`.
+    pub fn flatten_around(&self, first: isize, last: isize) -> Result<Self> {
+        during("flatten_around", || {
+            self.reshape_exactly(&layout::flattened_around(self.shape(), first, last)?)
+        })
+    }
+
+    /// The same bytes as another data type. If its size differs, the last axis must be contiguous
+    /// and changes its extent, as in NumPy.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let one = Tensor::from_array([1f32]);
+    /// assert_eq!(one.view(DType::U32)?.as_slice::<u32>()?, [0x3f80_0000]);
+    /// assert_eq!(one.view(DType::U8)?.shape(), [4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn view(&self, dtype: DType) -> Result<Self> {
+        during("view", || {
+            self.derive(dtype, |layout, out| {
+                layout.resize_elements(self.dtype().bits(), dtype.bits(), out)?;
+                checked_size(&out.shape, dtype).map(drop)
+            })
+        })
+    }
+
+    /// The leading bytes of a contiguous tensor, as any shape and data type that fit in them.
+    pub fn reinterpret(&self, shape: &[usize], dtype: DType) -> Result<Self> {
+        during("reinterpret", || {
+            self.derive(dtype, |_, out| {
+                self.require_contiguous()?;
+                let (found, (_, expected)) = (self.nbytes(), checked_size(shape, dtype)?);
+                if expected > found {
+                    return Err(ErrorKind::SizeMismatch { found, expected }.into());
+                }
+                out.set_contiguous(shape);
+                Ok(())
+            })
+        })
+    }
+
+    /// The tensor with unremarkable strides where they do not matter, which some consumers check.
+    #[inline]
+    pub(crate) fn with_canonical_strides(self) -> Self {
+        if self.shape().iter().all(|&extent| extent > 1) {
+            return self;
+        }
+        let mut canonical = LayoutBuf::new();
+        self.layout().canonical(&mut canonical);
+        match canonical.layout() == self.layout() {
+            true => self,
+            false => self.rearranged(|_, out| out.extend(canonical.layout().axes())),
+        }
+    }
+
+    /// The same memory under one of its device's [other labels](Device::other_labels).
+    pub(crate) fn relabelled(&self, device: Device) -> Result<Self> {
+        assert!(self.device().other_labels().any(|label| label == device));
+        let view = Description { device, ..self.block.description() };
+        // SAFETY: the same elements, which that device can reach too.
+        Ok(Self { block: unsafe { self.block.view(view) } })
+    }
+
+    /// A view that cannot be written, by dlbridge or by a consumer that honours the flag.
+    #[must_use]
+    pub fn to_readonly(&self) -> Self {
+        if self.is_readonly() {
+            return self.clone();
+        }
+        let view = Description { readonly: true, ..self.block.description() };
+        // SAFETY: the same elements, with fewer rights.
+        Self { block: unsafe { self.block.view(view) } }
+    }
+}

@@ -1,0 +1,117 @@
+//! The right to write a tensor's elements.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::Tensor;
+use crate::error::during;
+use crate::storage::Owner;
+use crate::{DType, Element, ErrorKind, Index, Result};
+
+/// Exclusive access to a tensor's elements, from [`Tensor::get_mut`].
+///
+/// ```
+/// # use dlbridge::{DType, Index, Tensor};
+/// let mut grid = Tensor::zeros(&[2, 2], DType::I32)?;
+/// let mut writer = grid.get_mut()?;
+/// writer.set(&[0, 1], 7)?;
+/// writer.slice(&[Index::At(1)])?.as_mut_slice()?.fill(9);
+/// drop(writer);
+/// assert_eq!(grid.as_slice::<i32>()?, [0, 7, 9, 9]);
+/// # Ok::<(), dlbridge::Error>(())
+/// ```
+pub struct TensorMut<'a> {
+    /// Never lent to the caller, who could clone it and read during a write.
+    pub(crate) tensor: Tensor,
+    borrow: PhantomData<&'a mut Tensor>,
+}
+
+impl Tensor {
+    /// Write access, if no other clone, view or export can see the memory.
+    ///
+    /// # Errors
+    /// If the tensor is read-only, self-overlapping or shared. Imported memory always counts as
+    /// shared, since its producer may still use it.
+    pub fn get_mut(&mut self) -> Result<TensorMut<'_>> {
+        during("get_mut", || {
+            self.require_writable()?;
+            match self.block.sole_owner() {
+                Some(Owner::Heap(_) | Owner::Exclusive(_)) => Ok(TensorMut::new(self.clone())),
+                _ => Err(ErrorKind::Shared.into()),
+            }
+        })
+    }
+
+    /// Write access to memory that other handles or other libraries can see.
+    ///
+    /// # Safety
+    /// While the guard lives, nothing else may write the elements, nor read them during a write,
+    /// and no slice borrowed from another handle may cover them. The source of a
+    /// [`copy_from`](TensorMut::copy_from) is exempt: it may overlap.
+    ///
+    /// # Errors
+    /// If the tensor is read-only or self-overlapping.
+    pub unsafe fn assume_exclusive(&self) -> Result<TensorMut<'_>> {
+        during("assume_exclusive", || self.require_writable())?;
+        Ok(TensorMut::new(self.clone()))
+    }
+
+    fn require_writable(&self) -> Result<()> {
+        if self.is_readonly() {
+            return Err(ErrorKind::ReadOnly.into());
+        }
+        if self.layout().is_self_overlapping() {
+            return Err(ErrorKind::SelfOverlapping.into());
+        }
+        Ok(())
+    }
+}
+
+impl TensorMut<'_> {
+    fn new(tensor: Tensor) -> Self {
+        Self { tensor, borrow: PhantomData }
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.tensor.shape()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.tensor.dtype()
+    }
+
+    /// Write access to part of the elements. See [`Tensor::slice`].
+    pub fn slice(&mut self, index: &[Index]) -> Result<TensorMut<'_>> {
+        self.tensor.slice(index).map(TensorMut::new)
+    }
+
+    /// Write access with the axes reordered. See [`Tensor::permute`].
+    pub fn permute(&mut self, axes: &[isize]) -> Result<TensorMut<'_>> {
+        self.tensor.permute(axes).map(TensorMut::new)
+    }
+
+    /// The elements, under the conditions of [`Tensor::as_slice`].
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        // SAFETY: the slice is valid, and the guard's access is exclusive.
+        during("as_mut_slice", || Ok(unsafe { self.tensor.typed_slice()?.as_mut() }))
+    }
+
+    /// Writes one element, under the conditions of [`Tensor::get`].
+    pub fn set<T: Element>(&mut self, index: &[usize], value: T) -> Result<()> {
+        during("set", || {
+            let first = self.tensor.typed_pointer::<T>()?;
+            let offset = self.tensor.layout().offset_of(index)?;
+            // SAFETY: the offset is that of an aligned element, and the guard's access is exclusive.
+            unsafe { first.offset(offset).write(value) };
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for TensorMut<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TensorMut").field(&self.tensor).finish()
+    }
+}
