@@ -100,6 +100,9 @@ impl Device {
     /// Ordinary host memory.
     pub const CPU: Self = Self::new(DeviceKind::Cpu, 0);
 
+    /// Host memory pinned by CUDA, which the GPU can copy at full speed and in the background.
+    pub const PINNED: Self = Self::new(DeviceKind::CudaHost, 0);
+
     /// The device of `kind` with that index. There is one CPU, whatever the index.
     pub const fn new(kind: DeviceKind, index: u16) -> Self {
         let index = if matches!(kind, DeviceKind::Cpu) { 0 } else { index as i32 };

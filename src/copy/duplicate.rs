@@ -3,11 +3,13 @@
 use std::ptr::NonNull;
 
 use super::{Encoding, Region, check_cast, transfer};
+use crate::dlpack::{Dialect, read_prototype};
 use crate::error::during;
-use crate::ffi::DLManagedTensor;
-use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner};
+use crate::ffi::{DLManagedTensor, DLTensor, DlpackFlags};
+use crate::layout::PerAxis;
+use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner, try_with_capacity};
 use crate::tensor::Memory;
-use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor};
+use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
 
 /// What a new tensor is to be like.
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +46,22 @@ impl Tensor {
         // SAFETY: the copy is new, and ours alone.
         unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;
         Ok(copy)
+    }
+
+    /// An uninitialised tensor with the shape, data type and device of `prototype`.
+    ///
+    /// # Safety
+    /// If `ndim` is in `1..=64`, the shape must be NULL or have that many extents.
+    pub(crate) unsafe fn allocate_like(prototype: &DLTensor) -> Result<Self> {
+        during("allocate", || {
+            let mut shape = PerAxis::new();
+            // SAFETY: passed on to the caller.
+            let (dtype, device) = unsafe {
+                read_prototype(prototype, Dialect::Versioned(DlpackFlags::empty()), &mut shape)
+            }?;
+            Placement { dtype, device, alignment: DEFAULT_ALIGNMENT }
+                .allocate(&shape, Contents::Uninitialized)
+        })
     }
 
     /// A contiguous, writable copy.
@@ -223,10 +241,7 @@ impl Tensor {
     /// # Safety
     /// The tensor's bytes must be `len` valid values of `T` once `make_valid` has seen them.
     unsafe fn collect<T>(&self, len: usize, make_valid: impl FnOnce(&mut [u8])) -> Result<Vec<T>> {
-        let (mut values, bytes) = (Vec::<T>::new(), self.nbytes());
-        values
-            .try_reserve_exact(len)
-            .map_err(|_| Error::from(ErrorKind::OutOfMemory { bytes, device: Device::CPU }))?;
+        let (mut values, bytes) = (try_with_capacity::<T>(len)?, self.nbytes());
         // SAFETY: the capacity is `nbytes`, all of which the copy writes.
         unsafe {
             self.copy_to_raw(values.as_mut_ptr().cast(), bytes)?;

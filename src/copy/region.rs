@@ -30,6 +30,11 @@ impl Encoding {
         self.byte_strided.unwrap_or(tensor.dtype())
     }
 
+    /// From the lowest byte of the values in `tensor` to just past the highest, if it has any.
+    pub(crate) fn addresses_of(self, tensor: &Tensor) -> Option<Range<usize>> {
+        (!tensor.is_empty()).then(|| Region::of(tensor).encoded(self).addresses())
+    }
+
     pub(super) fn changes_values(self) -> bool {
         self.conjugated || self.negated || self.swapped
     }

@@ -4,7 +4,7 @@ mod export;
 mod import;
 mod validate;
 
-pub(crate) use validate::Dialect;
+pub(crate) use validate::{Dialect, read_prototype};
 
 use crate::ffi::{DLDataType, DLDataTypeCode};
 

@@ -18,28 +18,33 @@ fn invalid(problem: impl Into<String>) -> Error {
     ErrorKind::InvalidDescriptor { problem: problem.into() }.into()
 }
 
-/// Checks `raw` and copies its shape and strides into `layout`, which the result borrows.
+impl Dialect {
+    #[inline]
+    fn has(self, flag: DlpackFlags) -> bool {
+        matches!(self, Self::Versioned(flags) if flags.contains(flag))
+    }
+}
+
+/// Checks the fields that do not describe memory, and copies the extents into `shape`.
 ///
 /// # Safety
-/// If `raw.ndim` is in `1..=64`, `raw.shape` and `raw.strides` must each be NULL or point to that
-/// many integers.
-#[inline]
-pub(super) unsafe fn validate<'a>(
+/// If `raw.ndim` is in `1..=64`, `raw.shape` must be NULL or point to that many integers.
+#[inline(always)]
+pub(crate) unsafe fn read_prototype(
     raw: &DLTensor,
     dialect: Dialect,
-    layout: &'a mut LayoutBuf,
-) -> Result<Description<'a>> {
-    let (dtype, flags) = match dialect {
-        Dialect::Legacy if raw.dtype == LEGACY_BOOL => (Ok(DType::BOOL), DlpackFlags::empty()),
-        Dialect::Legacy => (raw.dtype.try_into(), DlpackFlags::empty()),
-        Dialect::Versioned(flags) => (raw.dtype.try_into(), flags),
+    shape: &mut PerAxis<usize>,
+) -> Result<(DType, Device)> {
+    let dtype = match dialect {
+        Dialect::Legacy if raw.dtype == LEGACY_BOOL => Ok(DType::BOOL),
+        _ => raw.dtype.try_into(),
     };
     let dtype: DType = dtype.map_err(|_| {
         let (code, bits, lanes) = (raw.dtype.code.0, raw.dtype.bits, raw.dtype.lanes);
         invalid(format!("DLPack 1.4 has no dtype of code {code}, {bits} bits and {lanes} lanes"))
     })?;
     let dtype =
-        if flags.contains(DlpackFlags::IS_SUBBYTE_TYPE_PADDED) { dtype.padded() } else { dtype };
+        if dialect.has(DlpackFlags::IS_SUBBYTE_TYPE_PADDED) { dtype.padded() } else { dtype };
     let device = Device::try_from(raw.device).map_err(|_| {
         let (kind, id) = (raw.device.device_type.0, raw.device.device_id);
         invalid(format!("DLPack 1.4 has no device of type {kind} and id {id}"))
@@ -52,7 +57,6 @@ pub(super) unsafe fn validate<'a>(
     if rank > 0 && raw.shape.is_null() {
         return Err(invalid(format!("the shape of {rank} axes is NULL")));
     }
-    let mut shape = PerAxis::new();
     for axis in 0..rank {
         // SAFETY: the caller vouches for `rank` extents.
         let extent = unsafe { raw.shape.add(axis).read_unaligned() };
@@ -60,14 +64,31 @@ pub(super) unsafe fn validate<'a>(
             extent.try_into().map_err(|_| invalid(format!("axis {axis} has extent {extent}")))?,
         );
     }
-    checked_size(&shape, dtype)
+    checked_size(shape, dtype)
         .map_err(|_| invalid(format!("shape {shape:?} of {dtype} is too large to address")))?;
+    Ok((dtype, device))
+}
+
+/// Checks `raw` and copies its shape and strides into `layout`, which the result borrows.
+///
+/// # Safety
+/// If `raw.ndim` is in `1..=64`, `raw.shape` and `raw.strides` must each be NULL or point to that
+/// many integers.
+#[inline]
+pub(super) unsafe fn validate<'a>(
+    raw: &DLTensor,
+    dialect: Dialect,
+    layout: &'a mut LayoutBuf,
+) -> Result<Description<'a>> {
+    let mut shape = PerAxis::new();
+    // SAFETY: passed on to the caller.
+    let (dtype, device) = unsafe { read_prototype(raw, dialect, &mut shape) }?;
     if raw.strides.is_null() {
         layout.set_contiguous(&shape);
     } else {
-        // SAFETY: the caller vouches for `rank` strides.
+        // SAFETY: the caller vouches for as many strides as extents.
         let stride = |axis| unsafe { raw.strides.add(axis).read_unaligned() } as isize;
-        layout.extend(shape.iter().copied().zip((0..rank).map(stride)));
+        layout.extend(shape.iter().copied().zip((0..shape.len()).map(stride)));
     }
 
     let mut tensor = Description {
@@ -76,7 +97,7 @@ pub(super) unsafe fn validate<'a>(
         device,
         dtype,
         layout: layout.layout(),
-        readonly: flags.contains(DlpackFlags::READ_ONLY),
+        readonly: dialect.has(DlpackFlags::READ_ONLY),
     };
     check_span(&tensor)?;
     if device.is_addressable() {

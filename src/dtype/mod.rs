@@ -37,6 +37,9 @@ pub struct DType {
 }
 
 impl DType {
+    /// `float4_e2m1fn_x2`: two in a byte, which is how torch has fp4.
+    pub const F4_E2M1FN_X2: Self = Self { lane: Lane::E2m1fn, padded: false, lanes: 2 };
+
     pub(crate) const fn of_lane(lane: Lane) -> Self {
         Self { lane, padded: false, lanes: 1 }
     }

@@ -19,7 +19,7 @@ enum Reason {
     Strides,
     Misaligned { alignment: usize },
     ReadOnly,
-    Built,
+    Built(&'static str),
     Requested,
 }
 
@@ -84,7 +84,7 @@ impl Target {
             Strides::Contiguous => layout.is_contiguous(),
         };
         let alignment = self.alignment.map_or(1, |bytes| bytes.max(tensor.dtype().alignment()));
-        let is_protected = tensor.is_readonly() && *origin == Origin::Borrowed && !allow_readonly;
+        let is_protected = tensor.is_readonly() && *origin != Origin::Immutable && !allow_readonly;
         Some(match () {
             _ if encoding.conjugated => Reason::Conjugated,
             _ if encoding.negated => Reason::Negated,
@@ -127,7 +127,11 @@ impl<'a> Decision<'a> {
             _ => target.objection(source, request.allow_readonly),
         };
         let reason = reason.or(match (source.origin, request.copy) {
-            (Origin::Built, _) => Some(Reason::Built),
+            // A copy that was asked for is writable.
+            (Origin::Built(_), CopyMode::Always) if source.tensor.is_readonly() => {
+                Some(Reason::Requested)
+            }
+            (Origin::Built(reason), _) => Some(Reason::Built(reason)),
             (_, CopyMode::Always) => Some(Reason::Requested),
             _ => None,
         });
@@ -164,14 +168,14 @@ impl<'a> Decision<'a> {
     #[inline]
     pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
         let Source { tensor, encoding, .. } = source;
-        if let None | Some(Reason::Built) = self.reason {
+        if let None | Some(Reason::Built(_)) = self.reason {
             let is_strict = self.target.strides != Strides::Any;
             let tensor = if is_strict { tensor.with_canonical_strides() } else { tensor };
-            return if tensor.device() == self.device {
-                Ok(tensor)
+            return Ok(if tensor.device() == self.device {
+                tensor
             } else {
                 tensor.relabelled(self.device)
-            };
+            });
         }
         let alignment = self.target.alignment.unwrap_or(1).max(DEFAULT_ALIGNMENT);
         tensor.duplicate(encoding, Placement { dtype: self.dtype, device: self.device, alignment })
@@ -209,7 +213,7 @@ impl fmt::Display for Decision<'_> {
                 write!(f, "{name} needs data aligned to {alignment} bytes")
             }
             Reason::ReadOnly => write!(f, "the source is read-only and {name} could write to it"),
-            Reason::Built => f.write_str("Python values have no array memory to share"),
+            Reason::Built(reason) => f.write_str(reason),
             Reason::Requested => f.write_str("a copy was asked for"),
         }
     }

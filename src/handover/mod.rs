@@ -52,6 +52,11 @@ impl Request {
         Self { copy, ..self }
     }
 
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.dtype.is_none() && self.device.is_none() && self.copy == CopyMode::IfNeeded
+    }
+
     /// Share a read-only tensor even with a target that could write it.
     pub fn allow_readonly(self) -> Self {
         Self { allow_readonly: true, ..self }
@@ -66,8 +71,8 @@ pub(crate) enum Origin {
     Borrowed,
     /// Immutable by its framework's convention, which still shares it with any consumer.
     Immutable,
-    /// Just built from Python values, so it already is a copy.
-    Built,
+    /// Already a copy, made for this reason because the original could not be shared.
+    Built(&'static str),
 }
 
 /// A tensor as a framework gave it, with what DLPack cannot say about it.
@@ -86,6 +91,20 @@ impl From<Tensor> for Source {
 }
 
 impl Source {
+    pub(crate) fn immutable(tensor: Tensor) -> Self {
+        Self { origin: Origin::Immutable, ..tensor.to_readonly().into() }
+    }
+
+    pub(crate) fn built(tensor: Tensor, reason: &'static str) -> Self {
+        Self { origin: Origin::Built(reason), ..tensor.into() }
+    }
+
+    /// Whether the tensor shows the source's values as it is.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.encoding == Encoding::PLAIN
+    }
+
     #[inline]
     pub(crate) fn dtype(&self) -> DType {
         self.encoding.dtype_of(&self.tensor)

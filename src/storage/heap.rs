@@ -18,6 +18,15 @@ pub(crate) enum Contents {
     Uninitialized,
 }
 
+/// An empty `Vec` with room for `len` values, or an error where `with_capacity` would abort.
+pub(crate) fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    values
+        .try_reserve_exact(len)
+        .map_err(|_| ErrorKind::OutOfMemory { bytes, device: Device::CPU })?;
+    Ok(values)
+}
+
 /// One allocation, ours or taken over from a `Vec`.
 pub(crate) struct Heap {
     start: NonNull<u8>,

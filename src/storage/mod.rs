@@ -6,5 +6,5 @@ mod owner;
 mod release;
 
 pub(crate) use block::{Block, Description};
-pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap};
+pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, try_with_capacity};
 pub(crate) use owner::{Callback, Owner};

@@ -242,11 +242,11 @@ impl Tensor {
     }
 
     /// The same memory under one of its device's [other labels](Device::other_labels).
-    pub(crate) fn relabelled(&self, device: Device) -> Result<Self> {
+    pub(crate) fn relabelled(&self, device: Device) -> Self {
         assert!(self.device().other_labels().any(|label| label == device));
         let view = Description { device, ..self.block.description() };
         // SAFETY: the same elements, which that device can reach too.
-        Ok(Self { block: unsafe { self.block.view(view) } })
+        Self { block: unsafe { self.block.view(view) } }
     }
 
     /// A view that cannot be written, by dlbridge or by a consumer that honours the flag.

@@ -69,7 +69,8 @@ pub(super) unsafe fn pack(
                 let low = ((1 << (items * bits)) - 1) * ones;
                 word = word & low | (word >> (items * 8) & low) << (items * bits);
             }
-            word.to_le_bytes().as_ptr().copy_to_nonoverlapping(base.offset(position >> 3).add(group * bits), bits);
+            let word = word.to_le_bytes();
+            word.as_ptr().copy_to_nonoverlapping(base.offset(position >> 3).add(group * bits), bits);
         });
         for at in grouped..count {
             let position = position + at as isize * step;

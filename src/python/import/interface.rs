@@ -1,0 +1,119 @@
+//! Importing through `__array_interface__`.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use super::bytes_of;
+use super::strided::Strided;
+use crate::Device;
+use crate::handover::Source;
+use crate::layout::PerAxis;
+use crate::python::arguments;
+use crate::python::errors::{refusal, wrong_type};
+use crate::python::typestr::{self, Stored};
+
+/// The entries that say how elements are laid out.
+pub(super) struct Interface<'py> {
+    entries: Bound<'py, PyDict>,
+    stored: Stored,
+    shape: PerAxis<isize>,
+    byte_strides: Option<PerAxis<isize>>,
+}
+
+impl<'py> Interface<'py> {
+    pub(super) fn parse(description: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let entries = description
+            .cast::<PyDict>()
+            .map_err(|_| wrong_type(description, "an object whose array interface is a dict"))?;
+        let entry = |name| entry(entries, name);
+        let required = |name| entry(name)?.ok_or_else(|| malformed(&format!("has no {name:?}")));
+        let integers = |values: Bound<'_, PyAny>| {
+            let mut parsed = PerAxis::new();
+            arguments::integers(&values, &mut parsed).map(|()| parsed)
+        };
+        if entry("mask")?.is_some() {
+            return Err(refusal(
+                "DLPack cannot describe a masked array; fill the masked values first",
+            ));
+        }
+        let stored = typestr::parse_typestr(&required("typestr")?.str()?.to_string_lossy())?;
+        let shape = integers(required("shape")?)?;
+        let byte_strides = entry("strides")?.map(integers).transpose()?;
+        if byte_strides.as_ref().is_some_and(|strides| strides.len() != shape.len()) {
+            return Err(malformed("has strides and a shape of different lengths"));
+        }
+        Ok(Self { entries: entries.clone(), stored, shape, byte_strides })
+    }
+
+    pub(super) fn entry(&self, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+        entry(&self.entries, name)
+    }
+
+    /// The address and the read-only flag in a `data` entry that is a tuple.
+    pub(super) fn pointer(data: &Bound<'_, PyAny>) -> PyResult<(*mut u8, bool)> {
+        let (address, readonly): (usize, Bound<'_, PyAny>) =
+            data.extract().map_err(|_| malformed("has no address and flag as its data"))?;
+        Ok((std::ptr::with_exposed_provenance_mut(address), readonly.is_truthy()?))
+    }
+
+    /// # Safety
+    /// As for [`Strided::into_source`].
+    pub(super) unsafe fn into_source(
+        self,
+        data: *mut u8,
+        device: Device,
+        readonly: bool,
+        holder: Bound<'py, PyAny>,
+    ) -> PyResult<Source> {
+        let Self { entries, stored, shape, byte_strides } = self;
+        // The dictionary may be all that holds a temporary array.
+        let holder =
+            PyTuple::new(holder.py(), [holder.clone(), entries.copy()?.into_any()])?.into_any();
+        let description = Strided {
+            data,
+            device,
+            stored,
+            shape: &shape,
+            byte_strides: byte_strides.as_deref(),
+            readonly,
+        };
+        // SAFETY: passed on to the caller.
+        unsafe { description.into_source(holder) }
+    }
+}
+
+fn entry<'py>(entries: &Bound<'py, PyDict>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+    Ok(entries.get_item(name)?.filter(|value| !value.is_none()))
+}
+
+pub(super) fn malformed(problem: &str) -> PyErr {
+    refusal(format!("the array interface {problem}; its producer has to be fixed"))
+}
+
+pub(super) fn from_host_interface<'py>(
+    object: &Bound<'py, PyAny>,
+    description: &Bound<'py, PyAny>,
+) -> PyResult<Source> {
+    let interface = Interface::parse(description)?;
+    let data = interface.entry("data")?.ok_or_else(|| malformed("has no data"))?;
+    if data.is_instance_of::<PyTuple>() {
+        let (address, readonly) = Interface::pointer(&data)?;
+        // SAFETY: by the protocol, the object keeps the memory at that address alive.
+        return unsafe { interface.into_source(address, Device::CPU, readonly, object.clone()) };
+    }
+
+    let buffer = bytes_of(&data)?;
+    let offset = interface.entry("offset")?.map_or(Ok(0), |offset| arguments::integer(&offset))?;
+    let (first, readonly) = (buffer.data_ptr().wrapping_offset(offset), buffer.is_readonly());
+    let available = buffer.data_ptr().addr()..=buffer.data_ptr().addr() + buffer.nbytes();
+    // SAFETY: the holder keeps the buffer alive, and a source that strays outside it is dropped.
+    let source = unsafe {
+        interface.into_source(first, Device::CPU, readonly, buffer.into_pyobject(object.py())?)
+    }?;
+    match source.encoding.addresses_of(&source.tensor) {
+        Some(used) if !available.contains(&used.start) || !available.contains(&used.end) => {
+            Err(malformed("reaches outside its buffer"))
+        }
+        _ => Ok(source),
+    }
+}

@@ -1,0 +1,151 @@
+//! Any Python object as a [`Source`].
+
+mod buffer;
+pub(super) mod exchange;
+mod interface;
+mod nested;
+mod route;
+pub(super) mod strided;
+
+pub(super) use buffer::bytes_of;
+use buffer::from_buffer;
+pub(super) use nested::scalar;
+use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
+pub(super) use route::{Route, forget_routes};
+
+use super::class::PyTensor;
+use super::errors::{not_a_producer, refusal, wrong_type};
+use super::profiles::Intake;
+use super::{arguments, capsule};
+use crate::handover::Source;
+use crate::{DType, Device, Tensor, ffi};
+
+/// How an import is to go.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Options {
+    /// The consumer's stream, as the array API numbers it.
+    pub stream: Option<isize>,
+    /// The data type that Python numbers are meant for.
+    pub dtype: Option<DType>,
+}
+
+/// A framework's tensor, a DLPack producer or a bare capsule.
+#[inline]
+pub(super) fn producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    try_producer(object, options)?.ok_or_else(|| not_a_producer(object))
+}
+
+#[inline]
+fn try_producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
+    if let Ok(ours) = object.cast_exact::<PyTensor>() {
+        return Ok(Some(ours.get().tensor().clone().into()));
+    }
+    let route = Route::of(object)?;
+    match route.intake {
+        Some(Intake::With(take)) => take(object, route, options).map(Some),
+        Some(Intake::Refused { what, remedy }) => {
+            Err(refusal(format!("DLPack cannot describe {what}; {remedy}")))
+        }
+        None if object.is_exact_instance_of::<PyCapsule>() => {
+            Ok(Some(capsule::consume(object)?.into()))
+        }
+        None if route.exchange.is_some()
+            || object.hasattr(intern!(object.py(), "__dlpack__"))? =>
+        {
+            Ok(Some(by_protocol(object, route, options)?.into()))
+        }
+        None => Ok(None),
+    }
+}
+
+/// Anything that has elements: a producer, a buffer, an array interface, numbers or nested lists.
+#[inline]
+pub(super) fn array_like(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    match try_producer(object, options)? {
+        Some(source) => Ok(source),
+        None => without_dlpack(object, options),
+    }
+}
+
+fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    let py = object.py();
+    if nested::is_sequence(object) || arguments::number(object)?.is_some() {
+        nested::from_values(object, options)
+    } else if object.is_instance_of::<PyString>() {
+        Err(refusal("DLPack cannot describe a string; encode it as bytes first"))
+    } else if buffer::is_buffer(object) {
+        from_buffer(object)
+    } else if let Some(description) = object.getattr_opt(intern!(py, "__array_interface__"))? {
+        interface::from_host_interface(object, &description)
+    } else if object.hasattr(intern!(py, "__array__"))? {
+        by_array_method(object)
+    } else {
+        Err(wrong_type(object, "a tensor, a buffer, a number or nested lists of numbers"))
+    }
+}
+
+/// What `__array__` returns.
+pub(super) fn by_array_method(object: &Bound<'_, PyAny>) -> PyResult<Source> {
+    let array = object.call_method0(intern!(object.py(), "__array__"))?;
+    match array.get_type().is(object.get_type()) {
+        true => Err(wrong_type(&array, "an object whose __array__ returns an array")),
+        false => producer(&array, Options::default()),
+    }
+}
+
+/// Through the type's C exchange API if it has one, and otherwise through `__dlpack__`.
+#[inline]
+pub(super) fn by_protocol(
+    object: &Bound<'_, PyAny>,
+    route: Route,
+    options: Options,
+) -> PyResult<Tensor> {
+    if let Some(api) = route.exchange {
+        let tensor = api.export(object)?;
+        // The C API orders no work, so only the Python method will do for other devices.
+        if tensor.device().is_host_accessible() {
+            return Ok(tensor);
+        }
+    }
+    by_method(object, options.stream, None)
+}
+
+/// Calls `__dlpack__`, and again with fewer keywords if the producer does not know them.
+pub(super) fn by_method(
+    object: &Bound<'_, PyAny>,
+    stream: Option<isize>,
+    device: Option<Device>,
+) -> PyResult<Tensor> {
+    static VERSION: PyOnceLock<Py<PyTuple>> = PyOnceLock::new();
+    let py = object.py();
+    let version = VERSION.get_or_try_init(py, || {
+        PyTuple::new(py, [ffi::VERSION.major, ffi::VERSION.minor]).map(Bound::unbind)
+    })?;
+    let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
+
+    let keywords = PyDict::new(py);
+    if let Some(stream) = stream {
+        keywords.set_item(intern!(py, "stream"), stream)?;
+    }
+    if let Some(device) = device {
+        keywords.set_item("dl_device", (device.kind() as u32, device.index()))?;
+    }
+    keywords.set_item(max_version, version)?;
+    let exported = match object.call_method(method, (), Some(&keywords)) {
+        Err(error) if error.is_instance_of::<PyTypeError>(py) && device.is_none() => {
+            keywords.del_item(max_version)?;
+            let retried = object.call_method(method, (), Some(&keywords));
+            retried.inspect_err(|second| {
+                if !second.value(py).is(error.value(py)) {
+                    second.set_cause(py, Some(error))
+                }
+            })
+        }
+        result => result,
+    };
+    capsule::consume(&exported?)
+}

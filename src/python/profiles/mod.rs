@@ -1,0 +1,157 @@
+//! What differs between frameworks. Each has one file, and one line in [`PROFILES`].
+
+/// A list of [`DType`](crate::DType) constants.
+macro_rules! dtypes {
+    ($($name:ident)*) => {
+        &[$(crate::DType::$name),*]
+    };
+}
+
+mod dgl;
+mod jax;
+mod megengine;
+mod megenginelite;
+mod mxnet;
+mod numpy;
+mod pyarrow;
+mod registered;
+mod scipy;
+mod tensorflow;
+mod torch;
+mod tvm_ffi;
+
+pub(super) use numpy::RECEIVER as NUMPY;
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+#[cfg(feature = "extension")]
+pub(super) use registered::register;
+
+use super::carry_out;
+use super::errors::raise;
+use super::import::{Options, Route};
+use crate::handover::Source;
+use crate::{Decision, Request, Target, Tensor};
+
+static PROFILES: [&Profile; 11] = [
+    &numpy::PROFILE,
+    &torch::PROFILE,
+    &jax::PROFILE,
+    &tensorflow::PROFILE,
+    &mxnet::PROFILE,
+    &dgl::PROFILE,
+    &pyarrow::PROFILE,
+    &tvm_ffi::PROFILE,
+    &megengine::PROFILE,
+    &megenginelite::PROFILE,
+    &scipy::PROFILE,
+];
+
+struct Profile {
+    /// The top-level package, which is also the name that `convert` takes.
+    package: &'static str,
+    /// The package's classes that need more than the DLPack protocol, by name.
+    sources: &'static [(&'static str, Intake)],
+    receiver: Option<&'static Receiver>,
+}
+
+/// How instances of a class, and of its subclasses, are taken.
+pub(super) enum Intake {
+    With(fn(&Bound<'_, PyAny>, Route, Options) -> PyResult<Source>),
+    Refused { what: &'static str, remedy: &'static str },
+}
+
+/// How a framework is given tensors.
+pub(super) struct Receiver {
+    target: Target,
+    /// Refuses what depends on the framework's version or settings.
+    admit: fn(Python<'_>, &Source, &Decision<'_>) -> PyResult<()>,
+    deliver: Deliver,
+}
+
+enum Deliver {
+    With(fn(Python<'_>, Tensor) -> PyResult<Bound<'_, PyAny>>),
+    Registered(registered::Consumer),
+}
+
+/// For frameworks whose [`Target`] says it all.
+fn admit_all(_: Python<'_>, _: &Source, _: &Decision<'_>) -> PyResult<()> {
+    Ok(())
+}
+
+impl Receiver {
+    #[inline]
+    pub(super) fn decide(
+        &self,
+        py: Python<'_>,
+        source: &Source,
+        request: Request,
+    ) -> PyResult<Decision<'_>> {
+        let decision = Decision::new(&self.target, source, request)?;
+        (self.admit)(py, source, &decision)?;
+        Ok(decision)
+    }
+
+    #[inline]
+    pub(super) fn convert<'py>(
+        &self,
+        py: Python<'py>,
+        source: Source,
+        request: Request,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let tensor = carry_out(py, self.decide(py, &source, request)?, source)?;
+        match &self.deliver {
+            Deliver::With(deliver) => deliver(py, tensor),
+            Deliver::Registered(consumer) => consumer.deliver(py, tensor),
+        }
+    }
+}
+
+fn built_in_receiver(name: &str) -> Option<&'static Receiver> {
+    PROFILES.iter().find(|profile| profile.package == name)?.receiver
+}
+
+/// Calls `action` with the receiver that has this name.
+#[inline]
+pub(super) fn with_receiver<T>(
+    name: &str,
+    action: impl FnOnce(&Receiver) -> PyResult<T>,
+) -> PyResult<T> {
+    let registered;
+    action(match built_in_receiver(name) {
+        Some(receiver) => receiver,
+        None => {
+            registered = registered::receiver(name).ok_or_else(|| unknown_target(name))?;
+            &registered
+        }
+    })
+}
+
+#[cold]
+fn unknown_target(name: &str) -> PyErr {
+    let built_in = PROFILES.iter().filter(|profile| profile.receiver.is_some());
+    let known: Vec<_> =
+        built_in.map(|profile| profile.package.into()).chain(registered::names()).collect();
+    raise::<PyValueError>(format!(
+        "there is no target {name:?}; use one of {}, or register it",
+        known.join(", ")
+    ))
+}
+
+/// What is known about exactly this class. Going by names imports no framework.
+pub(super) fn intake_for(class: &Bound<'_, PyType>) -> PyResult<Option<&'static Intake>> {
+    if let Some(intake) = registered::intake_for(class) {
+        return Ok(Some(intake));
+    }
+    let Some(module) = class.getattr_opt(intern!(class.py(), "__module__"))? else {
+        return Ok(None);
+    };
+    let (module, name) = (module.str()?.to_string(), class.name()?.to_string());
+    let package = module.split('.').next();
+    let sources = PROFILES
+        .iter()
+        .filter(|profile| Some(profile.package) == package)
+        .flat_map(|profile| profile.sources);
+    Ok(sources.into_iter().find(|(known, _)| *known == name).map(|(_, intake)| intake))
+}

@@ -1,0 +1,59 @@
+//! MXNet 1.9.
+
+use std::borrow::Cow;
+
+use pyo3::prelude::*;
+
+use super::{Deliver, Intake, Profile, Receiver, admit_all};
+use crate::handover::Source;
+use crate::python::capsule;
+use crate::python::import::{Options, Route};
+use crate::{DeviceKind, MAX_RANK, Strides, Target, Tensor};
+
+pub(super) static PROFILE: Profile = Profile {
+    package: "mxnet",
+    sources: &[
+        ("NDArray", Intake::With(take)),
+        // Its own export would pass off the stored values as the whole array.
+        (
+            "BaseSparseNDArray",
+            Intake::Refused { what: "a sparse array", remedy: "call .tostype(\"default\") first" },
+        ),
+    ],
+    receiver: Some(&Receiver {
+        target: Target {
+            name: Cow::Borrowed("mxnet"),
+            strides: Strides::Contiguous,
+            alignment: Some(1),
+            writes: true,
+            dtypes: Some(Cow::Borrowed(dtypes![F32 F64 F16 BF16 BOOL I8 I32 I64 U8])),
+            devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda])),
+            ranks: 0..=MAX_RANK,
+        },
+        admit: admit_all,
+        deliver: Deliver::With(deliver),
+    }),
+};
+
+fn take(array: &Bound<'_, PyAny>, _: Route, _: Options) -> PyResult<Source> {
+    let py = array.py();
+    let (base, ctypes) = (py.import("mxnet.base")?, py.import("ctypes")?);
+    // Asking for the address puts an oneDNN result, such as a convolution's, in plain order.
+    array.call_method0("wait_to_read")?;
+    let address = ctypes.call_method1("pointer", (ctypes.call_method0("c_void_p")?,))?;
+    let status = base
+        .getattr("_LIB")?
+        .call_method1("MXNDArrayGetData", (array.getattr("handle")?, address))?;
+    base.call_method1("check_call", (status,))?;
+
+    // Memory that we may write has to wait for the engine's pending reads as well.
+    let is_writable = array.getattr("writable")?.is_truthy()?;
+    let export = if is_writable { "to_dlpack_for_write" } else { "to_dlpack_for_read" };
+    let tensor = capsule::consume(&py.import("mxnet.ndarray")?.call_method1(export, (array,))?)?;
+    Ok(if is_writable { tensor } else { tensor.to_readonly() }.into())
+}
+
+fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    py.import("mxnet.ndarray")?
+        .call_method1("from_dlpack", (capsule::legacy_with_old_bool(py, tensor)?,))
+}

@@ -1,0 +1,82 @@
+//! Apache Arrow.
+
+use std::borrow::Cow;
+
+use pyo3::prelude::*;
+
+use super::{Deliver, Intake, Profile, Receiver, admit_all};
+use crate::handover::Source;
+use crate::python::errors::refusal;
+use crate::python::import::{self, Options, Route};
+use crate::{DeviceKind, MAX_RANK, Strides, Target, Tensor};
+
+pub(super) static PROFILE: Profile = Profile {
+    package: "pyarrow",
+    sources: &[
+        ("Array", Intake::With(take)),
+        ("FixedShapeTensorArray", Intake::With(take_tensors)),
+        ("ChunkedArray", Intake::With(take_chunked)),
+        ("Table", Intake::Refused { what: "a table", remedy: "pass one column at a time" }),
+    ],
+    receiver: Some(&Receiver {
+        target: Target {
+            name: Cow::Borrowed("pyarrow"),
+            strides: Strides::NonNegative,
+            alignment: Some(1),
+            writes: false,
+            dtypes: Some(Cow::Borrowed(dtypes![F32 F64 F16 I8 I16 I32 I64 U8 U16 U32 U64])),
+            devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
+            ranks: 0..=MAX_RANK,
+        },
+        admit: admit_all,
+        deliver: Deliver::With(deliver),
+    }),
+};
+
+fn refuse_nulls(array: &Bound<'_, PyAny>) -> PyResult<()> {
+    match array.getattr("null_count")?.is_truthy()? {
+        true => Err(refusal(
+            "DLPack cannot describe an Arrow array with nulls; call .fill_null(value) first",
+        )),
+        false => Ok(()),
+    }
+}
+
+fn take(array: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
+    refuse_nulls(array)?;
+    let (types, kind) = (array.py().import("pyarrow.types")?, array.getattr("type")?);
+    let is = |test| types.call_method1(test, (&kind,))?.is_truthy();
+    if is("is_boolean")? {
+        let unpacked = import::producer(&array.call_method1("to_numpy", (false,))?, options)?;
+        return Ok(Source::built(unpacked.tensor, "Arrow packs booleans into bits"));
+    }
+    if !is("is_integer")? && !is("is_floating")? {
+        let nested = if is("is_nested")? { "nested " } else { "" };
+        return Err(refusal(format!(
+            "DLPack cannot describe a {nested}Arrow array of {kind}; pass an array of numbers"
+        )));
+    }
+    Ok(import::by_protocol(array, route, options)?.to_readonly().into())
+}
+
+fn take_tensors(array: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
+    refuse_nulls(array)?;
+    refuse_nulls(&array.getattr("storage")?.call_method0("flatten")?)?;
+    Ok(import::by_protocol(array, route, options)?.to_readonly().into())
+}
+
+fn take_chunked(array: &Bound<'_, PyAny>, _: Route, options: Options) -> PyResult<Source> {
+    refuse_nulls(array)?;
+    if array.getattr("num_chunks")?.eq(1)? {
+        return import::producer(&array.call_method1("chunk", (0,))?, options);
+    }
+    let joined = import::producer(&array.call_method0("combine_chunks")?, options)?;
+    Ok(Source::built(joined.tensor, "the Arrow array is in several chunks"))
+}
+
+/// An `Array` for one contiguous axis, which is what Arrow's compute functions take, and otherwise
+/// a `Tensor`.
+fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    let class = if tensor.ndim() == 1 && tensor.is_contiguous() { "Array" } else { "Tensor" };
+    py.import("pyarrow")?.getattr(class)?.call_method1("from_dlpack", (tensor,))
+}

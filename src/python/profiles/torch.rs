@@ -1,0 +1,137 @@
+//! PyTorch.
+//!
+//! Its exports drop the neg bit, and its C exchange API also drops the conj bit and lets tensors that
+//! require gradients through, so all three are asked for here.
+
+use std::borrow::Cow;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use super::{Deliver, Intake, Profile, Receiver};
+use crate::copy::Encoding;
+use crate::handover::Source;
+use crate::python::capsule;
+use crate::python::errors::refusal;
+use crate::python::import::exchange::ExchangeApi;
+use crate::python::import::{self, Options, Route};
+use crate::python::typestr;
+use crate::{DType, Decision, DeviceKind, MAX_RANK, Strides, Target, Tensor};
+
+pub(super) static PROFILE: Profile = Profile {
+    package: "torch",
+    sources: &[
+        ("Tensor", Intake::With(take)),
+        (
+            "NestedTensor",
+            Intake::Refused { what: "a nested tensor", remedy: "pad or unbind it first" },
+        ),
+        (
+            "MaskedTensor",
+            Intake::Refused { what: "a masked tensor", remedy: "call .to_tensor(value) first" },
+        ),
+        ("FakeTensor", Intake::Refused { what: "a fake tensor", remedy: "pass one that has data" }),
+    ],
+    receiver: Some(&Receiver {
+        target: Target {
+            name: Cow::Borrowed("torch"),
+            strides: Strides::NonNegative,
+            alignment: Some(1),
+            writes: true,
+            dtypes: Some(Cow::Borrowed(dtypes![
+                F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX32 COMPLEX64 COMPLEX128 BCOMPLEX32
+                F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU F4_E2M1FN_X2
+            ])),
+            devices: Some(Cow::Borrowed(&[
+                DeviceKind::Cpu,
+                DeviceKind::Cuda,
+                DeviceKind::Rocm,
+                DeviceKind::OneApi,
+            ])),
+            ranks: 0..=MAX_RANK,
+        },
+        admit,
+        deliver: Deliver::With(deliver),
+    }),
+};
+
+fn take(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
+    let py = object.py();
+    let tensor = match import::by_protocol(object, route, options) {
+        Ok(tensor) => tensor,
+        Err(error) => return take_refused(object, route, options, error),
+    };
+    // Integers cannot require gradients, and only complex numbers can be conjugated.
+    let dtype = tensor.dtype();
+    if !dtype.lane().is_integer() && object.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
+        return Err(requires_grad());
+    }
+    let encoding = Encoding {
+        conjugated: dtype.is_complex()
+            && object.call_method0(intern!(py, "is_conj"))?.is_truthy()?,
+        negated: object.call_method0(intern!(py, "is_neg"))?.is_truthy()?,
+        ..Encoding::PLAIN
+    };
+    Ok(Source { encoding, ..tensor.into() })
+}
+
+fn requires_grad() -> PyErr {
+    refusal(
+        "the tensor requires grad, and autograd cannot follow it out of torch; pass its .detach()",
+    )
+}
+
+/// Names what torch would not export, or gets round its refusal of the conj bit.
+#[cold]
+fn take_refused(
+    object: &Bound<'_, PyAny>,
+    route: Route,
+    options: Options,
+    error: PyErr,
+) -> PyResult<Source> {
+    let is =
+        |attribute| object.getattr(attribute).and_then(|value| value.is_truthy()).unwrap_or(false);
+    let layout = object.getattr("layout")?.to_string();
+    let (what, remedy) = match () {
+        _ if is("is_nested") => ("a nested tensor", "pad or unbind it first"),
+        _ if layout.contains("sparse") => ("a sparse tensor", "call .to_dense() first"),
+        _ if is("is_mkldnn") => ("an MKL-DNN tensor", "call .to_dense() first"),
+        _ if is("is_quantized") => {
+            ("a quantized tensor", "call .dequantize() or .int_repr() first")
+        }
+        _ if is("is_meta") => ("a meta tensor", "pass one that has data"),
+        _ if is("requires_grad") => return Err(requires_grad()),
+        _ if object.call_method0("is_conj")?.is_truthy()? => {
+            let mut source = take(&object.call_method0("conj")?, route, options)?;
+            source.encoding.conjugated = true;
+            return Ok(source);
+        }
+        _ => return Err(error),
+    };
+    Err(refusal(format!("DLPack cannot describe {what}; {remedy}")))
+}
+
+/// Older versions lack the newer dtypes.
+fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+    let dtype = decision.dtype();
+    let is_in_every_version = dtype == DType::BF16
+        || typestr::format_of(dtype).is_some()
+            && !matches!(dtype, DType::U16 | DType::U32 | DType::U64);
+    if is_in_every_version || py.import("torch")?.hasattr(dtype.to_string())? {
+        return Ok(());
+    }
+    Err(refusal(format!("this version of torch cannot hold {dtype}; pass dtype= to cast")))
+}
+
+fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    static API: PyOnceLock<Option<ExchangeApi>> = PyOnceLock::new();
+    match API.get_or_try_init(py, || {
+        ExchangeApi::of(&py.import("torch")?.getattr("Tensor")?.cast_into()?)
+    })? {
+        Some(api) => api.import(py, tensor),
+        None => py
+            .import("torch.utils.dlpack")?
+            .call_method1("from_dlpack", (capsule::legacy(py, tensor)?,)),
+    }
+}
