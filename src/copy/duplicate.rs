@@ -6,7 +6,7 @@ use super::{Encoding, Region, check_cast, transfer};
 use crate::dlpack::{Dialect, read_prototype};
 use crate::error::during;
 use crate::ffi::{DLManagedTensor, DLTensor, DlpackFlags};
-use crate::layout::PerAxis;
+
 use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner, try_with_capacity};
 use crate::tensor::Memory;
 use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
@@ -54,13 +54,11 @@ impl Tensor {
     /// If `ndim` is in `1..=64`, the shape must be NULL or have that many extents.
     pub(crate) unsafe fn allocate_like(prototype: &DLTensor) -> Result<Self> {
         during("allocate", || {
-            let mut shape = PerAxis::new();
             // SAFETY: passed on to the caller.
-            let (dtype, device) = unsafe {
-                read_prototype(prototype, Dialect::Versioned(DlpackFlags::empty()), &mut shape)
-            }?;
+            let (shape, dtype, device) =
+                unsafe { read_prototype(prototype, Dialect::Versioned(DlpackFlags::empty())) }?;
             Placement { dtype, device, alignment: DEFAULT_ALIGNMENT }
-                .allocate(&shape, Contents::Uninitialized)
+                .allocate(shape, Contents::Uninitialized)
         })
     }
 

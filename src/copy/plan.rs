@@ -137,6 +137,15 @@ impl Plan {
         self.axes[0].src == self.src.item_step() && self.axes[0].dst == self.dst.item_step()
     }
 
+    pub(super) fn bytes_written(&self) -> usize {
+        self.items().saturating_mul(self.dst.item.size())
+    }
+
+    /// The bytes read and written together.
+    pub(super) fn traffic(&self) -> usize {
+        self.items().saturating_mul(self.src.item.size() + self.dst.item.size())
+    }
+
     pub(super) fn items(&self) -> usize {
         self.axes.iter().map(|axis| axis.extent).product()
     }

@@ -11,6 +11,22 @@ pub(super) enum Simd {
 }
 
 impl Simd {
+    /// Whether this is a Skylake-family server, where one core's streaming stores are slower than
+    /// ordinary ones that are prefetched.
+    pub(super) fn has_slow_streaming_stores(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        {
+            // Family 6, model 0x55. Asked once, because the instruction traps in a virtual machine.
+            static IS_SKYLAKE_SERVER: OnceLock<bool> = OnceLock::new();
+            #[allow(unused_unsafe, reason = "safe from Rust 1.94")]
+            // SAFETY: every x86-64 processor has this leaf.
+            let signature = || unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+            *IS_SKYLAKE_SERVER.get_or_init(|| signature() & 0x0fff_0ff0 == 0x0005_0650)
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        true
+    }
+
     /// The best that this processor offers, unless `DLBRIDGE_SIMD=portable` is set.
     pub(super) fn detect() -> Self {
         static DETECTED: OnceLock<Simd> = OnceLock::new();

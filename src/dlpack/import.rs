@@ -54,7 +54,7 @@ impl Tensor {
     ///
     /// # Safety
     /// As for [`from_foreign`](Self::from_foreign), with `owner` in the place of `release`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn adopt(raw: &DLTensor, dialect: Dialect, owner: Owner) -> Result<Self> {
         let mut layout = LayoutBuf::new();
         // SAFETY: the caller vouches for the arrays and for the memory; `validate` for the layout.

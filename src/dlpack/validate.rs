@@ -1,8 +1,10 @@
 //! The one validation that every import passes.
 
+use std::slice;
+
 use super::LEGACY_BOOL;
 use crate::ffi::{DLTensor, DlpackFlags};
-use crate::layout::{LayoutBuf, PerAxis, checked_size};
+use crate::layout::{Layout, LayoutBuf, checked_size};
 use crate::storage::Description;
 use crate::{DType, Device, Error, ErrorKind, MAX_RANK, Result};
 
@@ -25,7 +27,31 @@ impl Dialect {
     }
 }
 
-/// Checks the fields that do not describe memory, and copies the extents into `shape`.
+/// The `rank` integers at `values`, or `None` if that is NULL.
+///
+/// # Safety
+/// An aligned `values` that is not NULL must have that many, which stay unchanged during `'a`.
+#[inline(always)]
+unsafe fn per_axis<'a, T>(values: *mut i64, rank: usize) -> Result<Option<&'a [T]>> {
+    match rank {
+        0 => Ok(Some(&[])),
+        _ if values.is_null() => Ok(None),
+        _ if !values.is_aligned() => Err(invalid("the shape or the strides are misaligned")),
+        // SAFETY: passed on to the caller. `T` is `usize` or `isize`, which are 64 bits wide.
+        _ => Ok(Some(unsafe { slice::from_raw_parts(values.cast(), rank) })),
+    }
+}
+
+#[cold]
+fn invalid_shape(shape: &[usize], dtype: DType) -> Error {
+    let signed: Vec<_> = shape.iter().map(|&extent| extent as isize).collect();
+    match signed.iter().any(|&extent| extent < 0) {
+        true => invalid(format!("shape {signed:?} has a negative extent")),
+        false => invalid(format!("shape {shape:?} of {dtype} is too large to address")),
+    }
+}
+
+/// Checks and returns the fields that do not describe memory.
 ///
 /// # Safety
 /// If `raw.ndim` is in `1..=64`, `raw.shape` must be NULL or point to that many integers.
@@ -33,8 +59,7 @@ impl Dialect {
 pub(crate) unsafe fn read_prototype(
     raw: &DLTensor,
     dialect: Dialect,
-    shape: &mut PerAxis<usize>,
-) -> Result<(DType, Device)> {
+) -> Result<(&[usize], DType, Device)> {
     let dtype = match dialect {
         Dialect::Legacy if raw.dtype == LEGACY_BOOL => Ok(DType::BOOL),
         _ => raw.dtype.try_into(),
@@ -54,49 +79,42 @@ pub(crate) unsafe fn read_prototype(
     if rank > MAX_RANK {
         return Err(invalid(format!("ndim is {}, which is not in 0..={MAX_RANK}", raw.ndim)));
     }
-    if rank > 0 && raw.shape.is_null() {
-        return Err(invalid(format!("the shape of {rank} axes is NULL")));
-    }
-    for axis in 0..rank {
-        // SAFETY: the caller vouches for `rank` extents.
-        let extent = unsafe { raw.shape.add(axis).read_unaligned() };
-        shape.push(
-            extent.try_into().map_err(|_| invalid(format!("axis {axis} has extent {extent}")))?,
-        );
-    }
-    checked_size(shape, dtype)
-        .map_err(|_| invalid(format!("shape {shape:?} of {dtype} is too large to address")))?;
-    Ok((dtype, device))
+    // SAFETY: passed on to the caller.
+    let shape =
+        unsafe { per_axis(raw.shape, rank) }?.ok_or_else(|| invalid("the shape is NULL"))?;
+    // As an unsigned number, a negative extent is too large.
+    checked_size(shape, dtype).map_err(|_| invalid_shape(shape, dtype))?;
+    Ok((shape, dtype, device))
 }
 
-/// Checks `raw` and copies its shape and strides into `layout`, which the result borrows.
+/// Checks `raw`. If it has no strides, they are made in `row_major`.
 ///
 /// # Safety
 /// If `raw.ndim` is in `1..=64`, `raw.shape` and `raw.strides` must each be NULL or point to that
 /// many integers.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn validate<'a>(
-    raw: &DLTensor,
+    raw: &'a DLTensor,
     dialect: Dialect,
-    layout: &'a mut LayoutBuf,
+    row_major: &'a mut LayoutBuf,
 ) -> Result<Description<'a>> {
-    let mut shape = PerAxis::new();
     // SAFETY: passed on to the caller.
-    let (dtype, device) = unsafe { read_prototype(raw, dialect, &mut shape) }?;
-    if raw.strides.is_null() {
-        layout.set_contiguous(&shape);
-    } else {
-        // SAFETY: the caller vouches for as many strides as extents.
-        let stride = |axis| unsafe { raw.strides.add(axis).read_unaligned() } as isize;
-        layout.extend(shape.iter().copied().zip((0..shape.len()).map(stride)));
-    }
+    let (shape, dtype, device) = unsafe { read_prototype(raw, dialect) }?;
+    // SAFETY: passed on to the caller.
+    let layout = match unsafe { per_axis(raw.strides, shape.len()) }? {
+        Some(strides) => Layout { shape, strides },
+        None => {
+            row_major.set_contiguous(shape);
+            row_major.layout()
+        }
+    };
 
     let mut tensor = Description {
         data: raw.data.cast(),
         byte_offset: raw.byte_offset,
         device,
         dtype,
-        layout: layout.layout(),
+        layout,
         readonly: dialect.has(DlpackFlags::READ_ONLY),
     };
     check_span(&tensor)?;
@@ -113,7 +131,7 @@ pub(super) unsafe fn validate<'a>(
 /// Checks that every element has a position that can exist, given a shape of valid size.
 ///
 /// Distances are bounded in bits, so that no later arithmetic on packed elements can overflow.
-#[inline]
+#[inline(always)]
 fn check_span(tensor: &Description<'_>) -> Result<()> {
     let Description { data, byte_offset, device, dtype, layout, .. } = *tensor;
     if layout.is_empty() {

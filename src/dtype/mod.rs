@@ -133,17 +133,19 @@ impl From<DType> for DLDataType {
 impl TryFrom<DLDataType> for DType {
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn try_from(raw: DLDataType) -> Result<Self> {
         let DLDataType { code: DLDataTypeCode(code), bits, lanes } = raw;
         match Lane::from_code(code, bits) {
             Some(lane) if lanes > 0 => Ok(Self { lane, padded: false, lanes }),
-            _ => {
-                let name = format!("code {code}, {bits} bits, {lanes} lanes");
-                Err(ErrorKind::UnknownDType { name }.into())
-            }
+            _ => Err(unknown_code(raw)),
         }
     }
+}
+
+#[cold]
+fn unknown_code(DLDataType { code, bits, lanes }: DLDataType) -> Error {
+    ErrorKind::UnknownDType { name: format!("code {}, {bits} bits, {lanes} lanes", code.0) }.into()
 }
 
 impl FromStr for DType {

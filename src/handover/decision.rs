@@ -54,7 +54,7 @@ impl Target {
     }
 
     /// The device that the target will see, given memory on `device`.
-    #[inline]
+    #[inline(always)]
     fn label_for(&self, device: Device) -> Result<Device> {
         let takes = |device: Device| {
             self.devices.as_ref().is_none_or(|kinds| kinds.contains(&device.kind()))
@@ -71,7 +71,7 @@ impl Target {
     }
 
     /// Why the target cannot read `source` as it lies in memory, if it cannot.
-    #[inline]
+    #[inline(always)]
     fn objection(&self, source: &Source, allow_readonly: bool) -> Option<Reason> {
         let Source { tensor, encoding, origin } = source;
         let layout = tensor.layout();
@@ -99,7 +99,7 @@ impl Target {
 }
 
 impl<'a> Decision<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(target: &'a Target, source: &Source, request: Request) -> Result<Self> {
         let (rank, from) = (source.tensor.ndim(), source.tensor.device());
         if !target.ranks.contains(&rank) {
@@ -165,7 +165,7 @@ impl<'a> Decision<'a> {
     }
 
     /// Shares or copies the source for which this was decided.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
         let Source { tensor, encoding, .. } = source;
         if let None | Some(Reason::Built(_)) = self.reason {

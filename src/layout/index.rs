@@ -79,7 +79,7 @@ fn clip(start: Option<isize>, stop: Option<isize>, step: isize, extent: isize) -
 }
 
 impl Layout<'_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slice(self, index: &[Index], out: &mut LayoutBuf) -> Result<()> {
         let (mut picked, mut sliced, mut added, mut ellipses) = (0, 0, 0, 0);
         for entry in index {

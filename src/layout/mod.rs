@@ -73,7 +73,9 @@ impl<'a> Layout<'a> {
 
     #[inline]
     pub(crate) fn is_empty(self) -> bool {
-        self.shape.contains(&0)
+        // `contains` is tuned for long slices, and costs more on a few axes.
+        #[expect(clippy::manual_contains)]
+        self.shape.iter().any(|&extent| extent == 0)
     }
 
     /// The extent and stride of each axis.
@@ -173,11 +175,10 @@ impl LayoutBuf {
         axes.for_each(|axis| self.push(axis));
     }
 
-    /// Becomes the row-major layout of `shape`, whose size the caller has checked.
+    /// Starts out as the row-major layout of `shape`, whose size the caller has checked.
     #[inline]
     pub(crate) fn set_contiguous(&mut self, shape: &[usize]) {
-        self.shape.clear();
-        self.strides.clear();
+        debug_assert!(self.shape.is_empty());
         self.extend(shape.iter().map(|&extent| (extent, 0)));
         let mut covered = 1;
         for (stride, &extent) in self.strides.iter_mut().zip(shape).rev() {

@@ -4,7 +4,7 @@ use super::{Layout, LayoutBuf, PerAxis, check_rank, resolve_axis};
 use crate::{Error, Result};
 
 /// Writes `wanted` to `shape` with its `-1`, if any, replaced so that there are `len` elements.
-#[inline]
+#[inline(always)]
 pub(crate) fn infer_shape(wanted: &[isize], len: usize, shape: &mut PerAxis<usize>) -> Result<()> {
     check_rank(wanted.len())?;
     let (mut unknown, mut known) = (None, Some(1usize));
@@ -70,7 +70,7 @@ pub(crate) fn flattened_to_rank(shape: &[usize], rank: usize) -> Result<PerAxis<
 impl Layout<'_> {
     /// Finds strides that show the same elements in `shape`, which has as many of them.
     /// Returns `false` if there are none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reshape(self, shape: &[usize], out: &mut LayoutBuf) -> bool {
         out.set_contiguous(shape);
         self.is_contiguous() || self.restride(out)

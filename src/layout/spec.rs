@@ -4,20 +4,28 @@ use std::fmt;
 
 use super::check_rank;
 use crate::error::during;
-use crate::{DType, ErrorKind, Result};
+use crate::{DType, Error, ErrorKind, Result};
 
 /// The element count and byte size of a contiguous tensor, if such a tensor can exist.
-#[inline]
+#[inline(always)]
 pub(crate) fn checked_size(shape: &[usize], dtype: DType) -> Result<(usize, usize)> {
     check_rank(shape.len())?;
     // Zero extents are left out, so that an empty tensor's row-major strides fit as well.
-    let bound = shape.iter().try_fold(1usize, |len, &extent| len.checked_mul(extent.max(1)));
-    let bound = bound.filter(|&len| isize::try_from(len).is_ok());
-    match bound.and_then(|len| Some((len, dtype.bytes_for(len)?))) {
-        Some(_) if shape.contains(&0) => Ok((0, 0)),
-        Some(size) => Ok(size),
-        None => Err(ErrorKind::TooLarge { shape: shape.into(), dtype }.into()),
+    let (mut bound, mut len) = (1usize, 1usize);
+    for &extent in shape {
+        (bound, len) = (bound.saturating_mul(extent.max(1)), len.wrapping_mul(extent));
     }
+    match dtype.bytes_for(bound) {
+        Some(nbytes) if isize::try_from(bound).is_ok() => {
+            Ok((len, if len == 0 { 0 } else { nbytes }))
+        }
+        _ => Err(too_large(shape, dtype)),
+    }
+}
+
+#[cold]
+fn too_large(shape: &[usize], dtype: DType) -> Error {
+    ErrorKind::TooLarge { shape: shape.into(), dtype }.into()
 }
 
 /// The shape and data type of a tensor, checked to be of a size that can be addressed.

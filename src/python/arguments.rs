@@ -74,7 +74,7 @@ pub(super) fn copy_mode(copy: Option<bool>) -> CopyMode {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn request(
     to_dtype: Option<&Bound<'_, PyAny>>,
     to_device: Option<&Bound<'_, PyAny>>,
@@ -89,7 +89,7 @@ pub(super) fn request(
 }
 
 /// An extent or an axis.
-#[inline]
+#[inline(always)]
 pub(super) fn integer(object: &Bound<'_, PyAny>) -> PyResult<isize> {
     object.extract().map_err(|error: PyErr| {
         match error.is_instance_of::<PyOverflowError>(object.py()) {
@@ -105,7 +105,7 @@ pub(super) fn integer(object: &Bound<'_, PyAny>) -> PyResult<isize> {
 #[inline]
 pub(super) fn integers(object: &Bound<'_, PyAny>, out: &mut PerAxis<isize>) -> PyResult<()> {
     if let Ok(tuple) = object.cast::<PyTuple>() {
-        check_rank(tuple.len())?;
+        check_rank(out.len() + tuple.len())?;
         for item in tuple.iter_borrowed() {
             out.push(integer(&item)?);
         }
@@ -122,14 +122,34 @@ pub(super) fn integers(object: &Bound<'_, PyAny>, out: &mut PerAxis<isize>) -> P
     Ok(())
 }
 
-/// `f(2, 3)` and `f((2, 3))` alike.
-#[inline]
-pub(super) fn spread(arguments: &Bound<'_, PyTuple>, out: &mut PerAxis<isize>) -> PyResult<()> {
-    if arguments.len() == 1 {
-        integers(&*arguments.get_borrowed_item(0)?, out)
-    } else {
-        integers(arguments, out)
+/// A positional argument that may be left out. Unlike an `Option`, it tells that from `None`.
+pub(super) struct Positional<'a, 'py>(pub Option<Borrowed<'a, 'py, PyAny>>);
+
+impl<'a, 'py> FromPyObject<'a, 'py> for Positional<'a, 'py> {
+    type Error = std::convert::Infallible;
+
+    #[inline]
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> Result<Self, Self::Error> {
+        Ok(Self(Some(object)))
     }
+}
+
+/// `f(2, 3)` and `f((2, 3))` alike, from the `first` few arguments and `more`.
+#[inline(always)]
+pub(super) fn spread(
+    first: &[Positional<'_, '_>],
+    more: &Bound<'_, PyTuple>,
+    out: &mut PerAxis<isize>,
+) -> PyResult<()> {
+    match first {
+        [] if more.len() == 1 => return integers(&*more.get_borrowed_item(0)?, out),
+        [Positional(Some(only)), Positional(None), ..] => return integers(only, out),
+        _ => {}
+    }
+    for argument in first.iter().map_while(|argument| argument.0) {
+        out.push(integer(&argument)?);
+    }
+    if more.is_empty() { Ok(()) } else { integers(more, out) }
 }
 
 pub(super) fn shape(object: &Bound<'_, PyAny>) -> PyResult<PerAxis<usize>> {
@@ -143,7 +163,7 @@ pub(super) fn shape(object: &Bound<'_, PyAny>) -> PyResult<PerAxis<usize>> {
 /// Room to pick from every axis, add as many, and have an ellipsis.
 pub(super) type Indices = ArrayVec<Index, { 2 * MAX_RANK + 1 }>;
 
-#[inline]
+#[inline(always)]
 pub(super) fn index(key: &Bound<'_, PyAny>, out: &mut Indices) -> PyResult<()> {
     let Ok(entries) = key.cast::<PyTuple>() else {
         out.push(index_entry(key)?);
@@ -161,7 +181,7 @@ pub(super) fn index(key: &Bound<'_, PyAny>, out: &mut Indices) -> PyResult<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn index_entry(entry: &Bound<'_, PyAny>) -> PyResult<Index> {
     let py = entry.py();
     if entry.is_exact_instance_of::<PySlice>() {

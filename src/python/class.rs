@@ -8,7 +8,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::arguments::{self, Indices};
+use super::arguments::{self, Indices, Positional};
 use super::dtype::PyDType;
 use super::errors::{named, raise};
 use super::export::{buffer, dlpack, exchange, values};
@@ -18,7 +18,7 @@ use crate::layout::PerAxis;
 use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
 
 /// A strided array on any device, shared with the framework that it came from.
-#[pyclass(frozen, name = "Tensor", module = "dlbridge", weakref)]
+#[pyclass(frozen, name = "Tensor", module = "dlbridge")]
 pub(super) struct PyTensor {
     tensor: ManuallyDrop<Tensor>,
     /// Set on objects made for one consumer, once it has been decided that it may share the memory.
@@ -184,12 +184,24 @@ impl PyTensor {
     }
 
     /// The elements in another shape, with at most one -1. A view where one exists, else a copy.
-    #[pyo3(signature = (*shape, copy=None))]
-    fn reshape(&self, shape: &Bound<'_, PyTuple>, copy: Option<bool>) -> PyResult<Tensor> {
+    // The first extents are spelled out, which spares most calls a tuple.
+    #[pyo3(
+        signature = (a=Positional(None), b=Positional(None), c=Positional(None), d=Positional(None), /, *more, copy=None),
+        text_signature = "($self, *shape, copy=None)"
+    )]
+    fn reshape<'a, 'py>(
+        &self,
+        a: Positional<'a, 'py>,
+        b: Positional<'a, 'py>,
+        c: Positional<'a, 'py>,
+        d: Positional<'a, 'py>,
+        more: &Bound<'py, PyTuple>,
+        copy: Option<bool>,
+    ) -> PyResult<Tensor> {
         named("reshape", || {
             let mut extents = PerAxis::new();
-            arguments::spread(shape, &mut extents)?;
-            self.view_or_copy(shape.py(), copy, |tensor| tensor.reshape(&extents))
+            arguments::spread(&[a, b, c, d], more, &mut extents)?;
+            self.view_or_copy(more.py(), copy, |tensor| tensor.reshape(&extents))
         })
     }
 
@@ -210,7 +222,7 @@ impl PyTensor {
     fn permute(&self, axes: &Bound<'_, PyTuple>) -> PyResult<Tensor> {
         named("permute", || {
             let mut order = PerAxis::new();
-            arguments::spread(axes, &mut order)?;
+            arguments::spread(&[], axes, &mut order)?;
             Ok(self.tensor.permute(&order)?)
         })
     }

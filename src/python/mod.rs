@@ -36,7 +36,7 @@ fn bulk<T: Send>(
     Ok(if bytes < DETACH_BYTES { work() } else { py.detach(work) }?)
 }
 
-#[inline]
+#[inline(always)]
 fn carry_out(py: Python<'_>, decision: Decision<'_>, source: Source) -> PyResult<Tensor> {
     match decision.copies() {
         // The source is dropped here, where a Python owner need not wait for the interpreter.
@@ -50,13 +50,18 @@ fn carry_out(py: Python<'_>, decision: Decision<'_>, source: Source) -> PyResult
 }
 
 /// `source` as a tensor of our own, copied only if its encoding or the request calls for it.
-#[inline]
+#[inline(always)]
 fn settle(py: Python<'_>, source: Source, request: Request) -> PyResult<Tensor> {
-    static OURSELVES: Target = Target::ANYTHING;
-    if source.is_plain() && request.is_plain() {
-        return Ok(source.tensor);
+    #[inline(never)]
+    fn decide(py: Python<'_>, source: Source, request: Request) -> PyResult<Tensor> {
+        static OURSELVES: Target = Target::ANYTHING;
+        carry_out(py, Decision::new(&OURSELVES, &source, request)?, source)
     }
-    carry_out(py, Decision::new(&OURSELVES, &source, request)?, source)
+    if source.is_plain() && request.is_plain() {
+        Ok(source.tensor)
+    } else {
+        decide(py, source, request)
+    }
 }
 
 /// Takes a tensor from any framework or DLPack producer, with the checks of `dlbridge.from_dlpack`.

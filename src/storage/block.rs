@@ -71,7 +71,7 @@ impl Block {
     /// # Safety
     /// The layout must be valid, and every element that it describes must stay valid memory of that
     /// device (writable, unless `readonly`) until `owner` is dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn new(tensor: Description<'_>, owner: Owner) -> Self {
         let rank = tensor.layout.rank();
         let layout = block_layout(rank);
@@ -123,7 +123,7 @@ impl Block {
     /// # Safety
     /// The layout must be valid and describe only bytes that this block describes, and the view
     /// must be read-only if this block is.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn view(&self, view: Description<'_>) -> Self {
         // SAFETY: the root keeps those bytes alive.
         unsafe { Self::new(view, Owner::Root(self.root().clone())) }

@@ -4,6 +4,8 @@ use std::ffi::c_void;
 
 use super::{Block, Heap};
 
+// A word-sized tag lets an owner be moved as whole words, which avoids store-forwarding stalls.
+#[repr(usize)]
 pub(crate) enum Owner {
     /// A view holds the block that owns the data, never another view.
     Root(Block),

@@ -9,7 +9,7 @@ use crate::{DType, Device, ErrorKind, Index, Layout, Result};
 impl Tensor {
     /// The view that `derive` lays out. It must name only bytes that this tensor has, and give its
     /// offset in this tensor's elements; every `Layout` method that fills a `LayoutBuf` does.
-    #[inline]
+    #[inline(always)]
     fn derive(
         &self,
         dtype: DType,
@@ -35,7 +35,7 @@ impl Tensor {
     }
 
     /// A view of the same data type.
-    #[inline]
+    #[inline(always)]
     fn relayout(
         &self,
         operation: &'static str,
@@ -144,7 +144,7 @@ impl Tensor {
     }
 
     /// `shape` must have as many elements as this tensor.
-    #[inline]
+    #[inline(always)]
     fn reshape_exactly(&self, shape: &[usize]) -> Result<Self> {
         self.derive(self.dtype(), |layout, out| {
             if layout.is_empty() {

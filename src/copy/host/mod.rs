@@ -7,19 +7,22 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod bits;
+mod job;
 mod line;
 mod moves;
+mod output;
 mod store;
 mod threads;
 mod tiling;
 mod transpose;
 mod worker;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
+use job::Job;
 pub use threads::{num_threads, set_num_threads};
 use tiling::Tiling;
-use worker::{Job, Worker};
+use worker::Worker;
 
 use super::Region;
 use super::cast::Cast;
@@ -32,8 +35,6 @@ use crate::storage::{Contents, Heap};
 const BYTES_PER_THREAD: usize = 1 << 20;
 /// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
 const BYTES_PER_TASK: usize = 1 << 20;
-/// A destination this large would only push useful data out of the cache, so it is written past it.
-const STREAMING_BYTES: usize = 8 << 20;
 
 /// # Safety
 /// As for [`transfer`](super::transfer), and the host must be able to reach both regions.
@@ -44,8 +45,7 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>, simd: Simd) -> Resul
     let mut plan = Plan::new(dst, src);
     let cast = Cast::new(plan.src.item, plan.dst.item, src.encoding, simd);
     let (from, to) = (src.tensor.data_ptr(), dst.tensor.data_ptr());
-    let written = plan.items().saturating_mul(plan.dst.item.size());
-    let traffic = written.saturating_add(plan.items().saturating_mul(plan.src.item.size()));
+    let traffic = plan.traffic();
 
     let is_one_run =
         plan.axes.len() == 1 && plan.has_runs() && !plan.src.packed && !plan.dst.packed;
@@ -55,34 +55,33 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>, simd: Simd) -> Resul
             let (from, to) = (from.offset(plan.src.offset), to.offset(plan.dst.offset));
             match cast {
                 Some(cast) => cast.run(from, to, plan.items()),
-                None => from.copy_to_nonoverlapping(to, written),
+                None => from.copy_to_nonoverlapping(to, plan.bytes_written()),
             }
         }
         return Ok(());
     }
 
-    let streaming = written >= STREAMING_BYTES && simd != Simd::Portable;
-    let tiling = Tiling::new(&mut plan, streaming, simd);
-    let job = Job { from, to, plan: &plan, tiling: &tiling, cast: cast.as_ref(), streaming, simd };
+    let tiling = Tiling::new(&mut plan, simd);
+    let job = Job::new((from, to), &plan, &tiling, cast.as_ref(), simd);
 
-    let tiles = tiling.tile_count();
+    let tiles = job.tile_count();
     let threads = match traffic / BYTES_PER_THREAD {
         wanted @ 2.. if tiling.has_independent_tiles => wanted.min(num_threads()).min(tiles),
         _ => 1,
     };
     let tasks = if threads == 1 { 1 } else { (traffic / BYTES_PER_TASK).max(4 * threads) };
-    let tiles_per_task = tiles.div_ceil(tasks).max(tiling.least_tiles_per_task(threads));
+    let tiles_per_task = tiles.div_ceil(tasks).max(job.least_tiles_per_task(threads));
 
     // All scratch memory is had before anything is written.
     let scratch_bytes = job.scratch_bytes();
     let (_heap, scratch) = Heap::allocate(threads * scratch_bytes, 64, Contents::Uninitialized)?;
-    let scratch = std::sync::atomic::AtomicPtr::new(scratch);
+    let scratch = AtomicPtr::new(scratch);
     let next_tile = AtomicUsize::new(0);
     threads::run_on(threads, |thread| {
         // SAFETY: each thread has its own part of the scratch memory, and each tile is claimed once.
         unsafe {
-            let mut worker =
-                Worker::new(&job, scratch.load(Ordering::Relaxed).add(thread * scratch_bytes));
+            let scratch = job.scratch(scratch.load(Ordering::Relaxed).add(thread * scratch_bytes));
+            let mut worker = Worker::new(&job, scratch);
             loop {
                 let first = next_tile.fetch_add(tiles_per_task, Ordering::Relaxed);
                 if first >= tiles {

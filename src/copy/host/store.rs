@@ -66,6 +66,10 @@ impl Stream {
         dst: *mut u8,
         len: usize,
     ) {
+        if (dst.addr() | len).is_multiple_of(CACHE_LINE) {
+            // SAFETY: whole lines of the caller's ranges.
+            return unsafe { stream_lines(src, dst, len / CACHE_LINE) };
+        }
         let head = (dst.addr().wrapping_neg() % CACHE_LINE).min(len);
         let (lines, tail) = ((len - head) / CACHE_LINE, (len - head) % CACHE_LINE);
         // SAFETY: head, lines and tail make up the caller's ranges; `line` has room for a second.

@@ -3,6 +3,7 @@
 //! A tile is a block of rows and columns. Columns are evenly spaced in the destination, so each row
 //! is written in one go. Rows are close together in the source, so what is read is used at once.
 
+use super::job::{LARGE_BYTES, Offsets};
 use super::line::{Line, MAX_PATTERN, Pattern};
 use crate::copy::plan::{Axis, Plan};
 use crate::copy::simd::Simd;
@@ -10,14 +11,14 @@ use crate::layout::PerAxis;
 
 /// A contiguous run up to this long is moved as one element; a longer one is a row of its own.
 const LONGEST_ELEMENT: usize = 256;
-/// How many bytes of a row pass through the first-level cache at a time.
-const LINE_BYTES: usize = 2048;
-/// A transposed tile's bytes along the source, so that reads run long enough to be prefetched.
-const TILE_READ_BYTES: usize = 4096;
-/// A transposed tile's bytes along the destination: a few whole cache lines.
-const TILE_WRITE_BYTES: usize = 256;
-/// The most that a transposed tile holds, to stay in the second-level cache.
-const TILE_BYTES: usize = 256 << 10;
+/// The bytes of a row that a tile has, and that are moved at a time.
+const TILE_ROW_BYTES: usize = 32 << 10;
+const PIECE_BYTES: usize = 512;
+/// A transposed tile's bytes along the destination. Wider, and its columns are more streams than
+/// the prefetcher follows; narrower, and the writes are too scattered.
+const TRANSPOSE_WRITE_BYTES: usize = 128;
+/// A transposed tile's bytes along the source.
+const TRANSPOSE_READ_BYTES: usize = 4096;
 
 /// Several axes walked as one, innermost first.
 #[derive(Debug, Clone, Default)]
@@ -30,13 +31,14 @@ impl Group {
 
     /// A cursor at `position`.
     pub(super) fn at(&self, mut position: usize) -> Cursor<'_> {
-        let mut cursor = Cursor { axes: &self.0, index: PerAxis::new(), src: 0, dst: 0 };
+        let mut cursor =
+            Cursor { axes: &self.0, index: PerAxis::new(), offsets: Offsets::default() };
         for axis in &self.0 {
             let index = if position == 0 { 0 } else { position % axis.extent };
             position = if position == 0 { 0 } else { position / axis.extent };
             cursor.index.push(index);
-            cursor.src += index as isize * axis.src;
-            cursor.dst += index as isize * axis.dst;
+            cursor.offsets.src += index as isize * axis.src;
+            cursor.offsets.dst += index as isize * axis.dst;
         }
         cursor
     }
@@ -46,8 +48,7 @@ impl Group {
 pub(super) struct Cursor<'a> {
     axes: &'a [Axis],
     index: PerAxis<usize>,
-    pub src: isize,
-    pub dst: isize,
+    pub offsets: Offsets,
 }
 
 impl Cursor<'_> {
@@ -57,12 +58,12 @@ impl Cursor<'_> {
         for (axis, index) in self.axes.iter().zip(&mut self.index) {
             if *index + 1 < axis.extent {
                 *index += 1;
-                self.src += axis.src;
-                self.dst += axis.dst;
+                self.offsets.src += axis.src;
+                self.offsets.dst += axis.dst;
                 return;
             }
-            self.src -= *index as isize * axis.src;
-            self.dst -= *index as isize * axis.dst;
+            self.offsets.src -= *index as isize * axis.src;
+            self.offsets.dst -= *index as isize * axis.dst;
             *index = 0;
         }
     }
@@ -80,6 +81,13 @@ pub(super) enum Gather {
     Transpose { row_step: isize },
 }
 
+impl Gather {
+    /// The offsets, from a column, of the stretches of memory that a row reads in sequence.
+    pub(super) fn streams(&self) -> &[isize] {
+        if let Self::Line(line) = self { line.streams() } else { &[0] }
+    }
+}
+
 pub(super) struct Tiling {
     pub gather: Gather,
     /// How many of the plan's items one column has.
@@ -90,13 +98,16 @@ pub(super) struct Tiling {
     pub outer: Group,
     pub tile_columns: usize,
     pub tile_rows: usize,
+    /// How much of a tile is gathered at a time: columns of one row, or for a transpose whole rows.
+    pub piece_columns: usize,
+    pub piece_rows: usize,
     /// False if two tiles may write parts of one byte.
     pub has_independent_tiles: bool,
 }
 
 impl Tiling {
     /// Takes the axes out of `plan`, and may move its start.
-    pub(super) fn new(plan: &mut Plan, streaming: bool, simd: Simd) -> Self {
+    pub(super) fn new(plan: &mut Plan, simd: Simd) -> Self {
         let mut tiling = Self {
             gather: Gather::Run,
             items: 1,
@@ -105,6 +116,8 @@ impl Tiling {
             outer: Group(plan.axes.clone()),
             tile_columns: 1,
             tile_rows: 1,
+            piece_columns: 1,
+            piece_rows: 1,
             has_independent_tiles: true,
         };
         let (inner, widest) = (plan.axes[0], plan.src.item.size().max(plan.dst.item.size()));
@@ -114,14 +127,12 @@ impl Tiling {
             && (plan.axes.len() == 1 || inner.extent * widest > LONGEST_ELEMENT)
         {
             tiling.columns.0.push(tiling.outer.0.remove(0));
-            // Without a cast nothing passes through a buffer, and longer runs cost less.
-            let is_direct = plan.src.item == plan.dst.item && widest == 1;
-            tiling.tile_columns = if is_direct { 64 << 10 } else { LINE_BYTES / widest };
+            tiling.cut_rows(widest);
         } else {
             if plan.has_runs() {
                 tiling.items = tiling.outer.0.remove(0).extent;
             }
-            if !tiling.choose_transpose(plan, streaming) {
+            if !tiling.choose_transpose(plan) {
                 tiling.choose_lines(plan, simd);
             }
         }
@@ -143,8 +154,8 @@ impl Tiling {
                 simd,
             )),
         };
-        // A multiple of eight items is a whole number of bytes.
-        self.tile_columns = 512;
+        // Pieces have a multiple of eight items, which is a whole number of bytes.
+        self.cut_rows(1);
         let starts = self.outer.0.iter().map(|axis| axis.dst).chain([plan.dst.offset]);
         self.has_independent_tiles = !plan.dst.packed
             || inner.dst == plan.dst.item_step() && starts.into_iter().all(|bits| bits % 8 == 0);
@@ -153,7 +164,7 @@ impl Tiling {
 
     /// Chooses a transpose if the source runs along other axes than the destination, and both are
     /// long enough to fill vectors.
-    fn choose_transpose(&mut self, plan: &mut Plan, streaming: bool) -> bool {
+    fn choose_transpose(&mut self, plan: &mut Plan) -> bool {
         let (src_size, dst_size) =
             (self.items * plan.src.item.size(), self.items * plan.dst.item.size());
         let distance =
@@ -175,9 +186,9 @@ impl Tiling {
             match (row, column) {
                 (Some(row), None) => rows.0.push(rest.remove(row)),
                 (Some(row), _)
-                    if rows.len() * src_size < TILE_READ_BYTES
+                    if rows.len() * src_size < TRANSPOSE_READ_BYTES
                         && columns.len() * dst_size
-                            >= TILE_WRITE_BYTES.min(rows.len() * src_size) =>
+                            >= (2 * TRANSPOSE_WRITE_BYTES).min(rows.len() * src_size) =>
                 {
                     rows.0.push(rest.remove(row));
                 }
@@ -195,18 +206,21 @@ impl Tiling {
         for axis in rows.0.iter_mut().filter(|axis| axis.src < 0) {
             *axis = plan.reverse(*axis);
         }
-        let least_columns = (TILE_WRITE_BYTES / dst_size).max(32 / src_size).max(8);
-        let (read_bytes, tile_bytes) =
-            if streaming { (TILE_READ_BYTES, TILE_BYTES) } else { (256, 16 << 10) };
-        // Whole rows, if they are short, because those often lie end to end.
-        self.tile_columns = match columns.len() <= 2 * least_columns {
-            true => columns.len(),
-            false => least_columns
-                .max((8 << 10) / (rows.len() * src_size) / least_columns * least_columns),
+        let least_columns = (TRANSPOSE_WRITE_BYTES / dst_size).max(32 / src_size).max(8);
+        self.piece_rows =
+            if src_size.is_power_of_two() { 64 / src_size } else { 16.min(256 / src_size) }.max(4);
+        // Whole rows if they are short, since those often lie end to end. More columns if they are
+        // short, or come from the cache, since each tile and each row has a cost of its own.
+        let widening = if plan.traffic() < LARGE_BYTES { 8 } else { 1 }
+            .max(4096 / (rows.len() * src_size * least_columns));
+        self.tile_columns = if columns.len() <= 4 * least_columns {
+            columns.len()
+        } else {
+            least_columns * widening
         };
-        let most_rows =
-            (read_bytes / src_size).min(tile_bytes / (self.tile_columns * src_size)).max(16);
-        self.tile_rows = rows.len().div_ceil(rows.len().div_ceil(most_rows)).next_multiple_of(16);
+        let most_rows = (TRANSPOSE_READ_BYTES / src_size).max(1024);
+        self.tile_rows =
+            rows.len().div_ceil(rows.len().div_ceil(most_rows)).next_multiple_of(self.piece_rows);
         (self.gather, self.rows, self.columns, self.outer) =
             (Gather::Transpose { row_step }, rows, columns, Group(rest));
         true
@@ -235,12 +249,19 @@ impl Tiling {
         let columns = self.outer.0.remove(long_enough);
         self.rows.0.extend(self.outer.0.drain(..long_enough));
         self.columns.0.push(columns);
-        self.tile_columns = LINE_BYTES / (pattern.len() * src_size.max(dst_size));
+        self.cut_rows(pattern.len() * src_size.max(dst_size));
         self.take_rows_closer_than(columns.src);
         self.gather = match pattern.len() == 1 && columns.src == src_size as isize {
             true => Gather::Run,
             false => Gather::Line(Line::new(src_size, pattern, columns.src, simd)),
         };
+    }
+
+    /// Sizes the tiles and pieces of rows whose columns have `width` bytes.
+    fn cut_rows(&mut self, width: usize) {
+        // A multiple of what vector loops take at a time, so that they are left no remainder.
+        self.piece_columns = (PIECE_BYTES / width).max(1).next_power_of_two();
+        self.tile_columns = self.piece_columns * (TILE_ROW_BYTES / PIECE_BYTES);
     }
 
     /// Makes a row axis of the one that reads most closely between the columns, if there is one.
@@ -252,33 +273,9 @@ impl Tiling {
             self.rows.0.push(self.outer.0.remove(position));
             if column_step.abs() > 64 {
                 // Each column has a cache line of its own, which must last until the next row.
-                self.tile_columns = self.tile_columns.min(128);
+                self.piece_columns = self.piece_columns.min(128);
             }
         }
         self.tile_rows = 64;
-    }
-
-    pub(super) fn column_blocks(&self) -> usize {
-        self.columns.len().div_ceil(self.tile_columns)
-    }
-
-    pub(super) fn row_blocks(&self) -> usize {
-        self.rows.len().div_ceil(self.tile_rows)
-    }
-
-    /// Tiles are numbered along the columns first, then the rows, then the outer axes.
-    pub(super) fn tile_count(&self) -> usize {
-        self.column_blocks() * self.row_blocks() * self.outer.len()
-    }
-
-    /// A thread that stops in the middle of its rows leaves a cache line half written in each, so
-    /// short tiles are taken many at a time.
-    pub(super) fn least_tiles_per_task(&self, threads: usize) -> usize {
-        match self.gather {
-            Gather::Transpose { .. } => {
-                self.column_blocks().min(16).min(self.tile_count() / (4 * threads))
-            }
-            _ => 1,
-        }
     }
 }

@@ -1,13 +1,17 @@
 //! Calling another library's DLPack C exchange API.
 
 use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use dlpark::ffi::{DLPackExchangeAPI, DLPackExchangeAPIHeader};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+use crate::dlpack::Dialect;
+use crate::ffi::DlpackFlags;
 use crate::python::errors::refusal;
+use crate::python::lifetime;
 use crate::{Tensor, ffi};
 
 pub(in crate::python) const ATTRIBUTE: &str = "__dlpack_c_exchange_api__";
@@ -58,6 +62,34 @@ impl ExchangeApi {
                 return Err(PyErr::fetch(object.py()));
             }
             Ok(Tensor::from_dlpack(managed)?)
+        }
+    }
+
+    /// Describes `object` and lets `holder` find what keeps its memory alive, which is cheaper than
+    /// an export. `None` if the table has no such slot.
+    ///
+    /// # Safety
+    /// The memory must be writable, unpadded, and kept alive by the holder.
+    #[inline]
+    pub(in crate::python) unsafe fn borrow<'py>(
+        self,
+        object: &Bound<'py, PyAny>,
+        holder: impl FnOnce() -> PyResult<Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Tensor>> {
+        let Some(describe) = self.0.dltensor_from_py_object_no_sync else { return Ok(None) };
+        let owner = lifetime::owner(holder()?);
+        let mut raw = MaybeUninit::uninit();
+        // SAFETY: the slot's contract: it fails with an exception set, or gives a description whose
+        // arrays last until Python code runs again. They are copied before that.
+        unsafe {
+            if describe(object.as_ptr().cast(), raw.as_mut_ptr()) != 0 {
+                return Err(PyErr::fetch(object.py()));
+            }
+            Ok(Some(Tensor::adopt(
+                raw.assume_init_ref(),
+                Dialect::Versioned(DlpackFlags::empty()),
+                owner,
+            )?))
         }
     }
 

@@ -34,12 +34,12 @@ pub(super) struct Options {
 }
 
 /// A framework's tensor, a DLPack producer or a bare capsule.
-#[inline]
+#[inline(always)]
 pub(super) fn producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
     try_producer(object, options)?.ok_or_else(|| not_a_producer(object))
 }
 
-#[inline]
+#[inline(always)]
 fn try_producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
     if let Ok(ours) = object.cast_exact::<PyTensor>() {
         return Ok(Some(ours.get().tensor().clone().into()));
@@ -63,7 +63,7 @@ fn try_producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<
 }
 
 /// Anything that has elements: a producer, a buffer, an array interface, numbers or nested lists.
-#[inline]
+#[inline(always)]
 pub(super) fn array_like(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
     match try_producer(object, options)? {
         Some(source) => Ok(source),

@@ -26,7 +26,7 @@ impl Strided<'_> {
     ///
     /// # Safety
     /// If the description is valid, `holder` must keep the memory that it describes alive.
-    #[inline]
+    #[inline(always)]
     pub(in crate::python) unsafe fn into_source(
         self,
         holder: Bound<'_, PyAny>,

@@ -81,7 +81,7 @@ fn admit_all(_: Python<'_>, _: &Source, _: &Decision<'_>) -> PyResult<()> {
 }
 
 impl Receiver {
-    #[inline]
+    #[inline(always)]
     pub(super) fn decide(
         &self,
         py: Python<'_>,
@@ -93,7 +93,7 @@ impl Receiver {
         Ok(decision)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn convert<'py>(
         &self,
         py: Python<'py>,
@@ -108,6 +108,7 @@ impl Receiver {
     }
 }
 
+#[inline(always)]
 fn built_in_receiver(name: &str) -> Option<&'static Receiver> {
     PROFILES.iter().find(|profile| profile.package == name)?.receiver
 }
@@ -141,11 +142,8 @@ fn unknown_target(name: &str) -> PyErr {
 
 /// What is known about exactly this class. Going by names imports no framework.
 pub(super) fn intake_for(class: &Bound<'_, PyType>) -> PyResult<Option<&'static Intake>> {
-    if let Some(intake) = registered::intake_for(class) {
-        return Ok(Some(intake));
-    }
     let Some(module) = class.getattr_opt(intern!(class.py(), "__module__"))? else {
-        return Ok(None);
+        return Ok(registered::intake_for(class));
     };
     let (module, name) = (module.str()?.to_string(), class.name()?.to_string());
     let package = module.split('.').next();
@@ -153,5 +151,6 @@ pub(super) fn intake_for(class: &Bound<'_, PyType>) -> PyResult<Option<&'static 
         .iter()
         .filter(|profile| Some(profile.package) == package)
         .flat_map(|profile| profile.sources);
-    Ok(sources.into_iter().find(|(known, _)| *known == name).map(|(_, intake)| intake))
+    let built_in = sources.into_iter().find(|(known, _)| *known == name).map(|(_, intake)| intake);
+    Ok(built_in.or_else(|| registered::intake_for(class)))
 }

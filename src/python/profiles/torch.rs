@@ -58,7 +58,7 @@ pub(super) static PROFILE: Profile = Profile {
 
 fn take(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
     let py = object.py();
-    let tensor = match import::by_protocol(object, route, options) {
+    let tensor = match share(object, route, options) {
         Ok(tensor) => tensor,
         Err(error) => return take_refused(object, route, options, error),
     };
@@ -74,6 +74,21 @@ fn take(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<S
         ..Encoding::PLAIN
     };
     Ok(Source { encoding, ..tensor.into() })
+}
+
+/// torch's own export holds the tensor, not its memory, and so dangles after `x.data = y` or
+/// `x.set_()`. Holding the storage instead survives both.
+#[inline]
+fn share(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Tensor> {
+    let storage = || object.call_method0(intern!(object.py(), "untyped_storage"));
+    if let Some(api) = route.exchange.filter(|_| !route.is_customised)
+        // SAFETY: a tensor's elements lie in its storage, and torch has no read-only or padded ones.
+        && let Some(tensor) = unsafe { api.borrow(object, storage) }?
+        && tensor.device().is_host_accessible()
+    {
+        return Ok(tensor);
+    }
+    import::by_protocol(object, route, options)
 }
 
 fn requires_grad() -> PyErr {

@@ -11,7 +11,7 @@ const MOST: usize = 4;
 const NOTHING: u8 = 0x80;
 
 pub(in crate::copy::host) struct Shuffle {
-    kernel: unsafe fn(&Shuffle, *const u8, *mut u8, usize),
+    kernel: unsafe fn(&Shuffle, *const u8, *mut u8, usize) -> usize,
     /// Where each piece is loaded, from the round's first column.
     loads: [isize; MOST],
     /// For each output, the bytes that it takes from each piece.
@@ -106,21 +106,21 @@ impl Shuffle {
         available: usize,
     ) -> usize {
         let Some(spare) = available.checked_sub(self.reach + self.columns) else { return 0 };
-        let pairs = spare.min(count - 1) / (2 * self.columns) + 1;
         // SAFETY: the last round has `reach` columns left, and writes less than the overrun.
-        unsafe { (self.kernel)(self, src, dst, pairs) };
-        pairs * 2 * self.columns
+        unsafe { (self.kernel)(self, src, dst, spare.min(count - 1)) }
     }
 }
 
+/// Runs pairs of rounds that start at columns up to `last`, and returns how many columns they did.
 #[target_feature(enable = "avx2")]
 unsafe fn rounds<const PIECES: usize, const OUTPUTS: usize>(
     shuffle: &Shuffle,
     mut src: *const u8,
     mut dst: *mut u8,
-    pairs: usize,
-) {
-    let &Shuffle { loads, src_step, dst_step, .. } = shuffle;
+    last: usize,
+) -> usize {
+    let mut done = 0;
+    let &Shuffle { loads, columns, src_step, dst_step, .. } = shuffle;
     // SAFETY: see `Shuffle::run`.
     unsafe {
         let mut masks = [[_mm256_setzero_si256(); PIECES]; OUTPUTS];
@@ -129,7 +129,8 @@ unsafe fn rounds<const PIECES: usize, const OUTPUTS: usize>(
                 *vector = _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes.as_ptr().cast()));
             }
         }
-        for _ in 0..pairs {
+        while done <= last {
+            done += 2 * columns;
             let mut outputs = [_mm256_setzero_si256(); OUTPUTS];
             for piece in 0..PIECES {
                 let first = src.offset(loads[piece]);
@@ -151,4 +152,5 @@ unsafe fn rounds<const PIECES: usize, const OUTPUTS: usize>(
             (src, dst) = (src.wrapping_offset(2 * src_step), dst.add(2 * dst_step));
         }
     }
+    done
 }

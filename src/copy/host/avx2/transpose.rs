@@ -1,111 +1,127 @@
 //! Transposing elements of 1, 2, 4, 8 and 16 bytes in registers.
 
 use std::arch::x86_64::*;
-use std::array;
+use std::mem::MaybeUninit;
 
-use crate::copy::host::transpose::Tile;
+use crate::copy::host::transpose::Strip;
 
-/// Transposes `tile` if there is a kernel for it.
+/// Transposes `strip` if there is a kernel for it.
 ///
 /// # Safety
-/// As for [`Tile::transpose`].
+/// As for [`Strip::transpose`].
 #[target_feature(enable = "avx2")]
-pub(in crate::copy::host) unsafe fn transpose(tile: &Tile<'_>) -> bool {
-    let fills_vectors =
-        tile.rows * tile.size >= 16 && (tile.may_overrun || tile.columns.len() * tile.size >= 32);
-    if tile.row_step != tile.size as isize || !fills_vectors {
+pub(in crate::copy::host) unsafe fn transpose(strip: &Strip<'_>) -> bool {
+    if strip.row_step != strip.size as isize || strip.rows * strip.size < 16 {
         return false;
     }
     // SAFETY: passed on to the caller.
     unsafe {
-        match tile.size {
-            1 => in_blocks::<16>(tile),
-            2 => in_blocks::<8>(tile),
-            4 => in_blocks::<4>(tile),
-            8 => in_blocks::<2>(tile),
-            16 => in_blocks::<1>(tile),
+        match strip.size {
+            1 => in_blocks::<16>(strip),
+            2 => in_blocks::<8>(strip),
+            4 => in_blocks::<4>(strip),
+            8 => in_blocks::<2>(strip),
+            16 => in_blocks::<1>(strip),
             _ => return false,
         }
     }
     true
 }
 
-/// Covers the tile with blocks of `N` rows and `2 * N` columns, where `N` elements make 16 bytes.
+/// Covers the strip with blocks of `N` rows and `2 * N` columns, where `N` elements make 16 bytes.
 /// Ragged edges get blocks that overlap their neighbours.
 #[target_feature(enable = "avx2")]
-unsafe fn in_blocks<const N: usize>(tile: &Tile<'_>) {
-    let (size, columns) = (16 / N, tile.columns.len());
-    let (pitch, last_row) = (tile.pitch, tile.rows - N);
-    let mut column = 0;
-    while column < columns {
-        let first = column.min(columns.saturating_sub(2 * N));
-        // A tile narrower than a block repeats its last column. What that writes past the end of
-        // a row is overwritten by the rows below it.
-        let source =
-            |at: usize| tile.src.wrapping_offset(tile.columns[(first + at).min(columns - 1)]);
-        let sources: [[*const u8; 2]; N] = array::from_fn(|at| [source(at), source(at + N)]);
-        let ahead = |at: usize| tile.column_ahead(column + 2 * N + at).unwrap_or(tile.src);
-        let upcoming: [[*const u8; 2]; N] = array::from_fn(|at| [ahead(at), ahead(at + N)]);
-        let prefetches = !tile.upcoming.is_empty();
-
-        let mut row = 0;
-        while row < tile.rows {
-            if prefetches {
-                // A quarter of the next columns for each quarter of a cache line.
-                let (line, quarter) = (row * size / 64 * 64, row / N % 4);
-                for at in (0..(N / 2).max(1))
-                    .map(|at| quarter * (N / 2).max(1) + at)
-                    .filter(|&at| at < 2 * N)
-                {
-                    _mm_prefetch::<_MM_HINT_T1>(
-                        upcoming.as_flattened()[at].wrapping_add(line).cast(),
+unsafe fn in_blocks<const N: usize>(strip: &Strip<'_>) {
+    let &Strip { src, columns, rows, dst, pitch, .. } = strip;
+    let size = 16 / N;
+    // A strip narrower than a block repeats its last column. What that writes past the end of a row
+    // is overwritten by the rows below it.
+    let padded: [isize; 32];
+    let columns = match columns.last() {
+        Some(&last) if columns.len() < 2 * N => {
+            padded = std::array::from_fn(|at| columns.get(at).copied().unwrap_or(last));
+            &padded[..2 * N]
+        }
+        _ => columns,
+    };
+    for column in (0..columns.len()).step_by(2 * N) {
+        let first = column.min(columns.len() - 2 * N);
+        let offsets = &columns[first..first + 2 * N];
+        // SAFETY: every block's rows and columns are the strip's, or its allowed overrun.
+        unsafe {
+            let source = |at: usize| src.offset(offsets[at]);
+            let dst = dst.add(first * size);
+            if N >= 8 && rows == 4 * N {
+                // More lines than the cache has ways can evict each other between the four blocks
+                // that use them, so each is read once and set aside.
+                let mut lines = MaybeUninit::<[[[__m256i; 2]; N]; 2]>::uninit();
+                let lines = lines.as_mut_ptr().cast::<[__m256i; 2]>();
+                for at in 0..2 * N {
+                    lines.add(at).write(source(at).cast::<[__m256i; 2]>().read_unaligned());
+                }
+                for quarter in 0..4 {
+                    block::<N>(
+                        |at| lines.add(at).cast::<u8>().add(16 * quarter),
+                        dst.add(quarter * N * pitch),
+                        pitch,
                     );
                 }
+            } else if rows == 4 * N {
+                let mut sources = [[src; N]; 2];
+                for (at, slot) in sources.as_flattened_mut().iter_mut().enumerate() {
+                    *slot = source(at);
+                }
+                for quarter in 0..4 {
+                    block::<N>(
+                        |at| sources.as_flattened()[at].add(16 * quarter),
+                        dst.add(quarter * N * pitch),
+                        pitch,
+                    );
+                }
+            } else {
+                let mut row = 0;
+                while row < rows {
+                    let top = row.min(rows - N);
+                    block::<N>(|at| source(at).add(top * size), dst.add(top * pitch), pitch);
+                    row += N;
+                }
             }
-            let top = row.min(last_row);
-            // SAFETY: the block's rows and columns are the tile's, or its allowed overrun.
-            unsafe {
-                block(
-                    &sources,
-                    top * size,
-                    tile.dst.offset(top as isize * pitch).add(first * size),
-                    pitch,
-                )
-            };
-            row += N;
         }
-        column += 2 * N;
     }
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn block<const N: usize>(
-    sources: &[[*const u8; 2]; N],
-    offset: usize,
-    dst: *mut u8,
-    pitch: isize,
-) {
+unsafe fn block<const N: usize>(column: impl Fn(usize) -> *const u8, dst: *mut u8, pitch: usize) {
     let mut vectors = [_mm256_setzero_si256(); N];
-    for (vector, [low, high]) in vectors.iter_mut().zip(sources) {
+    for (at, vector) in vectors.iter_mut().enumerate() {
         // SAFETY: see `in_blocks`.
-        *vector = unsafe { _mm256_loadu2_m128i(high.add(offset).cast(), low.add(offset).cast()) };
+        *vector = unsafe { _mm256_loadu2_m128i(column(at + N).cast(), column(at).cast()) };
     }
     // Riffling the two halves of N vectors log2(N) times transposes each 128-bit lane.
-    for _ in 0..N.ilog2() {
-        let before = vectors;
-        for at in 0..N / 2 {
-            let (a, b) = (before[at], before[at + N / 2]);
-            (vectors[2 * at], vectors[2 * at + 1]) = match N {
-                16 => (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)),
-                8 => (_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)),
-                4 => (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)),
-                _ => (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)),
-            };
-        }
-    }
+    // Written out, because the vectors stay in registers only if nothing is left to unroll.
+    let vectors = if N >= 2 { riffle(vectors) } else { vectors };
+    let vectors = if N >= 4 { riffle(vectors) } else { vectors };
+    let vectors = if N >= 8 { riffle(vectors) } else { vectors };
+    let vectors = if N >= 16 { riffle(vectors) } else { vectors };
     for (row, vector) in vectors.into_iter().enumerate() {
         // SAFETY: see `in_blocks`.
-        unsafe { _mm256_storeu_si256(dst.offset(row as isize * pitch).cast(), vector) };
+        unsafe { _mm256_storeu_si256(dst.add(row * pitch).cast(), vector) };
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn riffle<const N: usize>(vectors: [__m256i; N]) -> [__m256i; N] {
+    let mut riffled = vectors;
+    for at in 0..N / 2 {
+        let (a, b) = (vectors[at], vectors[at + N / 2]);
+        (riffled[2 * at], riffled[2 * at + 1]) = match N {
+            16 => (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)),
+            8 => (_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)),
+            4 => (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)),
+            _ => (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)),
+        };
+    }
+    riffled
 }

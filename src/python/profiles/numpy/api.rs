@@ -125,7 +125,7 @@ impl Api {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn share(&self, array: &Bound<'_, PyAny>) -> PyResult<Source> {
         // SAFETY: once the type is checked, the object starts with an `Array`, whose dtype starts
         // with a `Descriptor`. No Python code runs between reading its arrays and copying them.
