@@ -169,10 +169,18 @@ def register(
     source: tuple[type, Callable[[Any], _ArrayLike]] | None = None,
 ) -> None: ...
 def empty(
-    shape: _Shape, dtype: _DTypeLike = "float32", *, device: _DeviceLike = "cpu", pinned: bool = False
+    shape: _Shape,
+    dtype: _DTypeLike = "float32",
+    *,
+    device: _DeviceLike = "cpu",
+    pinned: bool = False,
 ) -> Tensor: ...
 def zeros(
-    shape: _Shape, dtype: _DTypeLike = "float32", *, device: _DeviceLike = "cpu", pinned: bool = False
+    shape: _Shape,
+    dtype: _DTypeLike = "float32",
+    *,
+    device: _DeviceLike = "cpu",
+    pinned: bool = False,
 ) -> Tensor: ...
 def frombytes(data: Buffer, /, shape: _Shape, dtype: _DTypeLike) -> Tensor: ...
 def concat(
