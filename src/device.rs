@@ -131,9 +131,25 @@ impl Device {
         matches!(self.kind, Cpu | CudaHost | CudaManaged | RocmHost | TpuHost)
     }
 
+    /// Whether work on CUDA streams can use this memory.
+    #[inline]
+    pub(crate) const fn has_streams(self) -> bool {
+        matches!(self.kind, DeviceKind::Cuda | DeviceKind::CudaHost | DeviceKind::CudaManaged)
+    }
+
+    /// Whether dlbridge can copy from and to this memory.
+    #[inline]
+    pub(crate) const fn is_reachable(self) -> bool {
+        self.is_host_accessible() || self.has_streams()
+    }
+
     /// Where a copy of memory on this device goes, unless another place is asked for.
     pub(crate) const fn for_copies(self) -> Self {
-        if self.is_host_accessible() { Self::CPU } else { self }
+        match self.kind {
+            DeviceKind::CudaManaged => Self { kind: DeviceKind::Cuda, ..self },
+            _ if self.is_host_accessible() => Self::CPU,
+            _ => self,
+        }
     }
 
     /// Whether a result made from tensors on both devices has an obvious place.
@@ -144,7 +160,8 @@ impl Device {
     /// The other devices that the same memory can truthfully be said to be on, best first.
     pub(crate) fn other_labels(self) -> impl Iterator<Item = Self> {
         let as_host = (self.is_host_accessible() && self != Self::CPU).then_some(Self::CPU);
-        as_host.into_iter()
+        let as_gpu = (self.kind == DeviceKind::CudaManaged).then(|| self.for_copies());
+        as_gpu.into_iter().chain(as_host)
     }
 
     /// Whether `data` is known to be an address. Anywhere else it may be a handle, which must not

@@ -169,6 +169,14 @@ pub enum ErrorKind {
     #[error("dlbridge cannot allocate or copy memory on {device}; use the framework that owns it")]
     UnreachableDevice { device: Device },
 
+    /// There is no CUDA driver, or it cannot start.
+    #[error("CUDA is not available: {reason}")]
+    CudaUnavailable { reason: String },
+
+    /// A call to the CUDA driver failed with this `CUresult`.
+    #[error("{call} failed with CUDA error {code}: {problem}")]
+    Cuda { call: &'static str, code: u32, problem: String },
+
     /// A view of packed elements would start inside a byte.
     #[error(
         "a view of packed {dtype} cannot start inside a byte; start on a byte boundary, or cast \

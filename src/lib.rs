@@ -24,6 +24,7 @@
 compile_error!("dlbridge reads DLPack's 64-bit extents as `usize`, so it needs a 64-bit target");
 
 mod copy;
+pub mod cuda;
 mod device;
 mod dlpack;
 mod dtype;

@@ -3,13 +3,14 @@
 use std::ptr::NonNull;
 
 use super::{Encoding, Region, check_cast, transfer};
+use crate::cuda::{Space, Users};
 use crate::dlpack::{Dialect, read_prototype};
 use crate::error::during;
 use crate::ffi::{DLManagedTensor, DLTensor, DlpackFlags};
 
 use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner, try_with_capacity};
 use crate::tensor::Memory;
-use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
+use crate::{DType, Device, DeviceKind, Element, Error, ErrorKind, Result, Tensor};
 
 /// What a new tensor is to be like.
 #[derive(Debug, Clone, Copy)]
@@ -31,10 +32,19 @@ impl Placement {
 
     /// New memory. If it is uninitialised, the caller fills it before anything reads it.
     pub(crate) fn allocate(self, shape: &[usize], contents: Contents) -> Result<Tensor> {
-        match self.device {
-            Device::CPU => Tensor::allocate_host(shape, self.dtype, self.alignment, contents),
-            device => Err(ErrorKind::UnreachableDevice { device }.into()),
+        let Self { dtype, device, alignment } = self;
+        let space = match device.kind() {
+            DeviceKind::Cpu => return Tensor::allocate_host(shape, dtype, alignment, contents),
+            DeviceKind::Cuda => Space::Device(device.index()),
+            DeviceKind::CudaHost => Space::Pinned,
+            _ => return Err(ErrorKind::UnreachableDevice { device }.into()),
+        };
+        if !alignment.is_power_of_two() {
+            return Err(Error::invalid(format!(
+                "alignment {alignment} is invalid; use a power of two"
+            )));
         }
+        super::device::allocate(space, shape, dtype, alignment, contents, Users::Anyone)
     }
 }
 
@@ -42,6 +52,7 @@ impl Tensor {
     /// The one copy that every conversion makes: contiguous, writable and decoded.
     pub(crate) fn duplicate(&self, encoding: Encoding, placement: Placement) -> Result<Self> {
         check_cast(encoding.dtype_of(self), placement.dtype)?;
+        self.require_reachable()?;
         let copy = placement.allocate(self.shape(), Contents::Uninitialized)?;
         // SAFETY: the copy is new, and ours alone.
         unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;
@@ -60,6 +71,12 @@ impl Tensor {
             Placement { dtype, device, alignment: DEFAULT_ALIGNMENT }
                 .allocate(shape, Contents::Uninitialized)
         })
+    }
+
+    /// Like [`zeros`](Self::zeros), on a CUDA device or in [pinned](Device::PINNED) memory as well.
+    pub fn zeros_on(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
+        let placement = Placement { dtype, device, alignment: DEFAULT_ALIGNMENT };
+        during("zeros_on", || placement.allocate(shape, Contents::Zeros))
     }
 
     /// A contiguous, writable copy.

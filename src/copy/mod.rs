@@ -6,6 +6,7 @@ mod assign;
 mod cast;
 mod compare;
 mod concat;
+mod device;
 mod duplicate;
 mod host;
 mod plan;
@@ -24,7 +25,8 @@ use region::Region;
 
 use crate::Result;
 
-/// Writes the values of `src` to `dst`, which has the same shape. Nothing is written on error.
+/// Writes the values of `src` to `dst`, which has the same shape. Unless a GPU fails midway,
+/// nothing is written on error.
 ///
 /// # Safety
 /// The caller must have the right to write `dst`, which overlaps neither itself nor `src`.
@@ -32,6 +34,20 @@ unsafe fn transfer(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     check_cast(src.dtype(), dst.dtype())?;
     dst.tensor.require_reachable()?;
     src.tensor.require_reachable()?;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match device::is_involved(dst.tensor.device(), src.tensor.device()) {
+            true => device::copy(dst, src),
+            false => on_host(dst, src),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`transfer`].
+unsafe fn on_host(dst: Region<'_>, src: Region<'_>) -> Result<()> {
+    dst.tensor.require_host()?;
+    src.tensor.require_host()?;
     // SAFETY: both are on the host, and the caller vouches for the rest.
     unsafe { host::copy(dst, src, simd::Simd::detect()) }
 }

@@ -70,7 +70,7 @@ impl<'a> Region<'a> {
     }
 
     /// The addresses from the lowest byte of a non-empty region to just past its highest.
-    fn addresses(self) -> Range<usize> {
+    pub(super) fn addresses(self) -> Range<usize> {
         let (low, high) = self.layout.span().expect("checked when the tensor was made");
         let step = self.tensor.dtype().bits() as isize;
         let end = (self.offset + high) * step + self.dtype().bits() as isize;

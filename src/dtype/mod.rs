@@ -9,6 +9,7 @@ use std::{fmt, str::FromStr};
 
 pub use element::Element;
 pub(crate) use lane::Lane;
+pub(crate) use minifloat::Specials;
 pub use scalar::Scalar;
 
 use crate::ffi::{DLDataType, DLDataTypeCode};

@@ -53,21 +53,30 @@ impl Target {
         })
     }
 
-    /// The device that the target will see, given memory on `device`.
+    /// The label under which the target takes memory on `device`, if it does.
     #[inline(always)]
-    fn label_for(&self, device: Device) -> Result<Device> {
+    fn label_for(&self, device: Device) -> Option<Device> {
         let takes = |device: Device| {
             self.devices.as_ref().is_none_or(|kinds| kinds.contains(&device.kind()))
         };
-        if takes(device) {
-            return Ok(device);
-        }
-        device.other_labels().find(|&label| takes(label)).ok_or_else(|| {
-            Error::not_exchangeable(format!(
-                "{} cannot take memory on {device}; pass device= to copy it elsewhere",
-                self.name
-            ))
-        })
+        if takes(device) { Some(device) } else { device.other_labels().find(|&label| takes(label)) }
+    }
+
+    /// Where the target is to find a tensor that is on `from`. If it takes no memory there, that is
+    /// the CPU or else the first GPU.
+    #[inline(always)]
+    fn destination(&self, from: Device, requested: Option<Device>) -> Result<Device> {
+        let elsewhere =
+            || [Device::CPU, Device::cuda(0)].into_iter().find_map(|device| self.label_for(device));
+        let wanted = requested.unwrap_or(from);
+        self.label_for(wanted).or_else(|| elsewhere().filter(|_| requested.is_none())).ok_or_else(
+            || {
+                Error::not_exchangeable(format!(
+                    "{} cannot take memory on {wanted}; pass a device= that it has",
+                    self.name
+                ))
+            },
+        )
     }
 
     /// Why the target cannot read `source` as it lies in memory, if it cannot.
@@ -117,7 +126,7 @@ impl<'a> Decision<'a> {
         let wanted = request.dtype.filter(|dtype| *dtype != source.dtype().unpadded());
         let dtype = target.held_form(wanted.unwrap_or(source.dtype()))?;
         check_cast(source.dtype(), dtype)?;
-        let device = target.label_for(request.device.unwrap_or(from))?;
+        let device = target.destination(from, request.device)?;
 
         let reason = match () {
             _ if dtype != source.dtype() => Some(Reason::Cast { from: source.dtype() }),
@@ -142,7 +151,7 @@ impl<'a> Decision<'a> {
             }
             source.tensor.require_reachable()?;
             if request.device.is_none() {
-                decision.device = target.label_for(from.for_copies())?;
+                decision.device = target.destination(device.for_copies(), None)?;
             }
         }
         Ok(decision)
@@ -171,11 +180,14 @@ impl<'a> Decision<'a> {
         if let None | Some(Reason::Built(_)) = self.reason {
             let is_strict = self.target.strides != Strides::Any;
             let tensor = if is_strict { tensor.with_canonical_strides() } else { tensor };
-            return Ok(if tensor.device() == self.device {
-                tensor
-            } else {
-                tensor.relabelled(self.device)
-            });
+            if tensor.device() == self.device {
+                return Ok(tensor);
+            }
+            // Whoever is told that memory is the CPU's will not ask about streams.
+            if self.device == Device::CPU {
+                tensor.wait_for_pending()?;
+            }
+            return Ok(tensor.relabelled(self.device));
         }
         let alignment = self.target.alignment.unwrap_or(1).max(DEFAULT_ALIGNMENT);
         tensor.duplicate(encoding, Placement { dtype: self.dtype, device: self.device, alignment })

@@ -86,7 +86,8 @@ impl Target {
         Self { dtypes: Some(dtypes.into_iter().collect()), ..self }
     }
 
-    /// It takes only memory of these kinds. Others are refused unless the request names a device.
+    /// It takes only memory of these kinds. Pinned and managed memory is relabelled if that helps,
+    /// and other memory is copied to the CPU, or else to the first GPU.
     pub fn devices(self, kinds: impl IntoIterator<Item = DeviceKind>) -> Self {
         Self { devices: Some(kinds.into_iter().collect()), ..self }
     }

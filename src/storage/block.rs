@@ -5,15 +5,17 @@ use std::ffi::c_void;
 use std::mem::{ManuallyDrop, offset_of};
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering, fence};
 
 use super::{Owner, release};
+use crate::cuda::Pending;
 use crate::ffi::{self, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags};
 use crate::layout::Layout;
 use crate::{DType, Device};
 
-/// The start of the block; the shape and then the strides follow it. Nothing but the count changes
-/// once a second handle exists.
+/// The start of the block; the shape and then the strides follow it. Nothing that DLPack can see
+/// changes once a second handle exists.
 #[repr(C)]
 struct Header {
     /// Ends with its `DLTensor`, which the next two fields make into a `DLManagedTensor`.
@@ -24,6 +26,8 @@ struct Header {
     dtype: DType,
     device: Device,
     owner: Owner,
+    /// The GPU work that uses the data. Only a root's is ever set.
+    pending: OnceLock<Box<Pending>>,
 }
 
 const LEGACY_OFFSET: usize = offset_of!(DLManagedTensorVersioned, dl_tensor);
@@ -61,7 +65,7 @@ pub(crate) struct Description<'a> {
 #[repr(transparent)]
 pub(crate) struct Block(NonNull<Header>);
 
-// SAFETY: the header is immutable but for its atomic count, and every owner may be dropped on any
+// SAFETY: what changes in the header is atomic or locked, and every owner may be dropped on any
 // thread. Shared access never reaches into an owner that is not `Sync`.
 unsafe impl Send for Block {}
 // SAFETY: as above.
@@ -113,6 +117,7 @@ impl Block {
                 dtype: tensor.dtype,
                 device: tensor.device,
                 owner,
+                pending: OnceLock::new(),
             });
         }
         Self(block)
@@ -189,6 +194,23 @@ impl Block {
         match &self.header().owner {
             Owner::Root(root) => root,
             _ => self,
+        }
+    }
+
+    pub(crate) fn pending(&self) -> &Pending {
+        self.root().header().pending.get_or_init(Box::default)
+    }
+
+    #[inline]
+    pub(crate) fn pending_if_any(&self) -> Option<&Pending> {
+        self.root().header().pending.get().map(|pending| &**pending)
+    }
+
+    /// The data's owner, if it is a `T`.
+    pub(crate) fn typed_owner<T: 'static>(&self) -> Option<&T> {
+        match &self.root().header().owner {
+            Owner::Typed { value, .. } => value.downcast_ref(),
+            _ => None,
         }
     }
 
@@ -307,12 +329,16 @@ impl Unreferenced {
     pub(super) fn destroy(self) {
         let header = self.0.as_ptr();
         // SAFETY: nothing else refers to the block, which `Block::new` allocated with this layout.
-        let owner = unsafe {
-            let owner = (&raw const (*header).owner).read();
+        let (owner, pending) = unsafe {
+            let parts =
+                ((&raw const (*header).owner).read(), (&raw const (*header).pending).read());
             alloc::dealloc(header.cast(), block_layout((*header).managed.dl_tensor.ndim as usize));
-            owner
+            parts
         };
-        drop(owner);
+        match pending.into_inner() {
+            Some(pending) => pending.release(owner),
+            None => drop(owner),
+        }
     }
 
     /// Chains `next` behind this block, in a field that no longer has a use.

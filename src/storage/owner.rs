@@ -1,5 +1,6 @@
 //! What keeps a tensor's data alive. Dropping the owner releases the data.
 
+use std::any::Any;
 use std::ffi::c_void;
 
 use super::{Block, Heap};
@@ -15,6 +16,9 @@ pub(crate) enum Owner {
     Exclusive(#[expect(dead_code, reason = "held for its Drop")] Callback),
     /// Memory that others may see: a producer's managed tensor, a Python object, a shared value.
     Foreign(#[expect(dead_code, reason = "held for its Drop")] Callback),
+    /// A value of a type that we can recognise again, such as a CUDA allocation. If it is exclusive,
+    /// only dlbridge's handles can reach its memory.
+    Typed { value: Box<dyn Any + Send + Sync>, is_exclusive: bool },
     /// The caller keeps the memory alive.
     Nobody,
 }
@@ -24,6 +28,9 @@ pub(crate) struct Callback {
     context: *mut c_void,
     release: unsafe fn(*mut c_void),
 }
+
+// SAFETY: the constructors require that the release can run on any thread.
+unsafe impl Send for Callback {}
 
 impl Callback {
     /// # Safety

@@ -3,6 +3,7 @@
 mod create;
 mod format;
 mod needs;
+mod order;
 mod read;
 mod view;
 mod write;

@@ -10,25 +10,21 @@ use crate::storage::Owner;
 use crate::{DType, Element, Error, ErrorKind, Result, Scalar};
 
 impl Tensor {
-    /// Checks that the host may touch the memory now.
+    /// Checks that the host can touch the memory, and waits until the GPU has finished with it.
     #[inline]
     pub(crate) fn require_host(&self) -> Result<()> {
-        let device = self.device();
-        if device.is_host_accessible() {
-            Ok(())
-        } else {
-            Err(ErrorKind::NotOnHost { device }.into())
+        match self.device() {
+            device if device.is_host_accessible() => self.wait_for_pending(),
+            device => Err(ErrorKind::NotOnHost { device }.into()),
         }
     }
 
     /// Checks that dlbridge can copy from and to the memory.
     #[inline]
     pub(crate) fn require_reachable(&self) -> Result<()> {
-        let device = self.device();
-        if device.is_host_accessible() {
-            Ok(())
-        } else {
-            Err(ErrorKind::UnreachableDevice { device }.into())
+        match self.device() {
+            device if device.is_reachable() => Ok(()),
+            device => Err(ErrorKind::UnreachableDevice { device }.into()),
         }
     }
 

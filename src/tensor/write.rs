@@ -36,7 +36,9 @@ impl Tensor {
         during("get_mut", || {
             self.require_writable()?;
             match self.block.sole_owner() {
-                Some(Owner::Heap(_) | Owner::Exclusive(_)) => Ok(TensorMut::new(self.clone())),
+                Some(
+                    Owner::Heap(_) | Owner::Exclusive(_) | Owner::Typed { is_exclusive: true, .. },
+                ) => Ok(TensorMut::new(self.clone())),
                 _ => Err(ErrorKind::Shared.into()),
             }
         })

@@ -1,0 +1,187 @@
+//! Copies that involve a CUDA device.
+
+mod launch;
+mod relay;
+mod staging;
+
+use relay::End;
+
+use super::plan::Plan;
+use super::{Encoding, Region};
+use crate::cuda::{self, Allocation, Queue, Space, Stream, Users};
+use crate::dtype::Lane;
+use crate::layout::{LayoutBuf, checked_size};
+use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner};
+use crate::tensor::Memory;
+use crate::{DType, Device, DeviceKind, Result, Tensor};
+
+/// Whether a copy between the two needs a GPU. Managed memory goes with the other side, and to the
+/// GPU if that is managed too.
+#[inline]
+pub(super) fn is_involved(a: Device, b: Device) -> bool {
+    use DeviceKind::{Cuda, CudaManaged};
+    matches!((a.kind(), b.kind()), (Cuda, _) | (_, Cuda) | (CudaManaged, CudaManaged))
+}
+
+/// New device or pinned memory.
+pub(super) fn allocate(
+    space: Space,
+    shape: &[usize],
+    dtype: DType,
+    alignment: usize,
+    contents: Contents,
+    users: Users,
+) -> Result<Tensor> {
+    let (_, nbytes) = checked_size(shape, dtype)?;
+    if users == Users::Anyone {
+        cuda::release_finished();
+    }
+    // Packed elements are written by changing part of a byte, whose other bits should be 0.
+    let is_zeroed = nbytes > 0 && (contents == Contents::Zeros || dtype.lane().bits() < 8);
+    let (allocation, data) = Allocation::new(space, nbytes, alignment, users)?;
+    let owner = Owner::Typed { value: Box::new(allocation), is_exclusive: true };
+    // SAFETY: the allocation has `nbytes` at `data`, and is new, so it is ours to clear.
+    unsafe {
+        let tensor = Tensor::over(
+            Memory { data, nbytes, device: space.device(), readonly: false, owner },
+            shape,
+            dtype,
+        )?;
+        match space {
+            Space::Pinned if is_zeroed => data.write_bytes(0, nbytes),
+            Space::Device(ordinal) if is_zeroed => {
+                Queue::for_step_on(ordinal)?
+                    .submit(&[tensor.block.pending()], |work| work.zero(data, nbytes))?;
+            }
+            _ => {}
+        }
+        Ok(tensor)
+    }
+}
+
+/// Memory for our own use while a copy is under way.
+fn temporary(space: Space, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let (_, nbytes) = checked_size(shape, dtype)?;
+    allocate(
+        space,
+        &[nbytes],
+        DType::U8,
+        DEFAULT_ALIGNMENT,
+        Contents::Uninitialized,
+        Users::Ourselves,
+    )?
+    .reinterpret(shape, dtype)
+}
+
+/// Whether the plan's items are bytes that need no conversion.
+fn moves_bytes(plan: &Plan, src: Region<'_>) -> bool {
+    plan.src.item == Lane::U8 && plan.dst.item == Lane::U8 && !src.encoding.changes_values()
+}
+
+/// A copy that the driver can do by itself.
+struct Run {
+    to: *mut u8,
+    from: *const u8,
+    bytes: usize,
+}
+
+fn single_run(plan: &Plan, dst: Region<'_>, src: Region<'_>) -> Option<Run> {
+    let is_run = plan.axes.len() == 1 && (plan.has_runs() || plan.items() == 1);
+    (is_run && moves_bytes(plan, src)).then(|| Run {
+        to: dst.tensor.data_ptr().wrapping_offset(plan.dst.offset),
+        from: src.tensor.data_ptr().wrapping_offset(plan.src.offset),
+        bytes: plan.items(),
+    })
+}
+
+impl Run {
+    /// # Safety
+    /// The run must be that of these regions, which must lie in these spaces.
+    unsafe fn queue(
+        &self,
+        queue: Queue,
+        (dst, to): (Region<'_>, Space),
+        (src, from): (Region<'_>, Space),
+    ) -> Result<()> {
+        let memories = [dst.tensor.block.pending(), src.tensor.block.pending()];
+        // SAFETY: passed on to the caller; the tensors' memory outlasts the work that it has pending.
+        queue.submit(&memories, |work| unsafe {
+            work.copy((self.to, to), (self.from, from), self.bytes)
+        })
+    }
+}
+
+/// # Safety
+/// As for [`transfer`](super::transfer), and [`is_involved`] must hold of the two devices.
+pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
+    cuda::release_finished();
+    let (dst_device, src_device) = (dst.tensor.device(), src.tensor.device());
+    let gpu = if src_device.kind() == DeviceKind::Cuda { src_device } else { dst_device };
+    let [to, from] = [dst_device, src_device].map(|device| match device.kind() {
+        DeviceKind::Cuda => Some(device.index()),
+        DeviceKind::CudaManaged => Some(gpu.index()),
+        _ => None,
+    });
+    let [to_queue, from_queue] =
+        Queue::for_devices([to, from].map(|ordinal| ordinal.unwrap_or(gpu.index())))?;
+    if dst.layout.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: passed on to the caller; each queue is that of its side's device.
+    unsafe {
+        if to == from {
+            return launch::copy(to_queue, dst, src);
+        }
+        let (dst_end, src_end) =
+            (End::new(dst, to.map(|_| to_queue))?, End::new(src, from.map(|_| from_queue))?);
+        if to.is_some() && src.layout.moving_axes().any(|(_, stride)| stride == 0) {
+            broadcast(to_queue, dst, src_end)?;
+        } else {
+            relay::relay(dst_end, src_end)?;
+        }
+    }
+    // The caller may touch host memory at once, unless it asked for a stream and knows the memory
+    // to be pinned.
+    let is_left_running =
+        |side: &Region<'_>| side.tensor.device() == Device::PINNED && Stream::chosen().is_some();
+    let host_side = [(dst, to), (src, from)]
+        .into_iter()
+        .find(|(side, ordinal)| ordinal.is_none() && !is_left_running(side));
+    host_side.map_or(Ok(()), |(side, _)| side.tensor.wait_for_pending())
+}
+
+/// Sends each distinct element of a broadcast source once, and repeats it on the device.
+///
+/// # Safety
+/// As for [`copy`], with `dst` on the queue's device.
+unsafe fn broadcast(queue: Queue, dst: Region<'_>, src: End<'_>) -> Result<()> {
+    let mut distinct = LayoutBuf::new();
+    distinct.extend(
+        src.region
+            .layout
+            .axes()
+            .map(|(extent, stride)| (if stride == 0 { 1 } else { extent }, stride)),
+    );
+    let (source, dtype) = (src.region.part(&distinct), src.region.dtype());
+
+    // SAFETY: passed on to the caller. The temporary is ours, and the element is on the host.
+    unsafe {
+        if source.layout.len() == 1
+            && src.queue.is_none()
+            && dtype == dst.dtype()
+            && source.encoding == Encoding::PLAIN
+            && !dtype.is_packed()
+        {
+            source.tensor.wait_for_pending()?;
+            let element = source.tensor.data_ptr().offset(source.offset * dtype.size() as isize);
+            if launch::try_fill(queue, dst, std::slice::from_raw_parts(element, dtype.size()))? {
+                return Ok(());
+            }
+        }
+        let sent = temporary(Space::Device(queue.ordinal()), source.layout.shape, dtype.padded())?;
+        relay::relay(End::new(Region::of(&sent), Some(queue))?, End { region: source, ..src })?;
+        let mut repeated = LayoutBuf::new();
+        sent.layout().broadcast(dst.layout.shape, &mut repeated)?;
+        launch::copy(queue, dst, Region::of(&sent).part(&repeated))
+    }
+}
