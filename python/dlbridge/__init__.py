@@ -2,6 +2,7 @@
 
 from ._native import (
     CopyRequiredError,
+    CudaError,
     DType,
     Explanation,
     Tensor,
@@ -17,6 +18,7 @@ from ._native import (
     frombytes,
     get_num_threads,
     register,
+    release_cached_memory,
     set_num_threads,
     zeros,
 )
@@ -27,6 +29,7 @@ from ._native import _NotAProducerError as _NotAProducerError
 
 __all__ = [
     "CopyRequiredError",
+    "CudaError",
     "DType",
     "Explanation",
     "Tensor",
@@ -42,6 +45,7 @@ __all__ = [
     "frombytes",
     "get_num_threads",
     "register",
+    "release_cached_memory",
     "set_num_threads",
     "zeros",
 ]

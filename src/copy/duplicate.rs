@@ -176,6 +176,17 @@ impl Tensor {
         })
     }
 
+    /// A view of contiguous bytes as a tensor that needs all of them.
+    pub(crate) fn holding_exactly(&self, shape: &[usize], dtype: DType) -> Result<Self> {
+        let view = self.reinterpret(shape, dtype)?;
+        let (found, expected) = (self.nbytes(), view.nbytes());
+        if found == expected {
+            Ok(view)
+        } else {
+            Err(ErrorKind::SizeMismatch { found, expected }.into())
+        }
+    }
+
     /// Writes the elements to `bytes` in row-major order.
     ///
     /// # Errors

@@ -32,7 +32,7 @@ impl Queue {
         let chosen = Stream::chosen().unwrap_or(Stream::LEGACY);
         let mut queues = [Self { context: Context::of(ordinals[0])?, stream: chosen }; N];
         let home = chosen.context()?.map(|context| context.ordinal);
-        if let Some(home) = home.filter(|home| !ordinals.contains(home)) {
+        if let Some(home) = home.filter(|home| Stream::is_named() && !ordinals.contains(home)) {
             return Err(Error::invalid(format!(
                 "the stream is on cuda:{home}, but the copy is on cuda:{}; pass a stream of that device",
                 ordinals[0]

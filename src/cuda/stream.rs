@@ -27,7 +27,8 @@ use crate::{Error, Result};
 pub struct Stream(NonZeroUsize);
 
 thread_local! {
-    static CHOSEN: Cell<Option<Stream>> = const { Cell::new(None) };
+    /// The stream for this thread's copies, and whether the user named it.
+    static CHOSEN: Cell<Option<(Stream, bool)>> = const { Cell::new(None) };
 }
 
 /// Whether a stream is being captured into a graph.
@@ -66,19 +67,34 @@ impl Stream {
     /// the host touch that memory; code that has its address must call
     /// [`synchronize`](crate::Tensor::synchronize).
     pub fn scope<T>(self, work: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Stream>);
+        self.choose(true, work)
+    }
+
+    /// Like [`scope`](Self::scope) for a stream that the user did not name. It yields to one that
+    /// was named, and copies with the host stay blocking.
+    pub(crate) fn suggest<T>(self, work: impl FnOnce() -> T) -> T {
+        if Self::is_named() { work() } else { self.choose(false, work) }
+    }
+
+    fn choose<T>(self, is_named: bool, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<(Stream, bool)>);
         impl Drop for Restore {
             fn drop(&mut self) {
                 CHOSEN.set(self.0);
             }
         }
-        let _restore = Restore(CHOSEN.replace(Some(self)));
+        let _restore = Restore(CHOSEN.replace(Some((self, is_named))));
         work()
     }
 
     /// The stream of the innermost [`scope`](Self::scope).
     pub(crate) fn chosen() -> Option<Self> {
-        CHOSEN.get()
+        CHOSEN.get().map(|(stream, _)| stream)
+    }
+
+    /// Whether the user named the chosen stream.
+    pub(crate) fn is_named() -> bool {
+        CHOSEN.get().is_some_and(|(_, is_named)| is_named)
     }
 
     /// The context that the stream belongs to. `None` for the default streams, which all have.

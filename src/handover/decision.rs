@@ -82,7 +82,7 @@ impl Target {
     /// Why the target cannot read `source` as it lies in memory, if it cannot.
     #[inline(always)]
     fn objection(&self, source: &Source, allow_readonly: bool) -> Option<Reason> {
-        let Source { tensor, encoding, origin } = source;
+        let Source { tensor, encoding, origin, .. } = source;
         let layout = tensor.layout();
         let reads_strides = match self.strides {
             Strides::Any => true,

@@ -7,6 +7,7 @@ pub use decision::Decision;
 pub use target::{Strides, Target};
 
 use crate::copy::Encoding;
+use crate::cuda::Stream;
 use crate::{DType, Device, Tensor};
 
 /// Whether a hand-over may copy: Python's `copy=None`, `True` and `False`.
@@ -81,12 +82,14 @@ pub(crate) struct Source {
     pub tensor: Tensor,
     pub encoding: Encoding,
     pub origin: Origin,
+    /// The stream that the producer works on. It can be relied on only during the importing call.
+    pub stream: Option<Stream>,
 }
 
 impl From<Tensor> for Source {
     #[inline]
     fn from(tensor: Tensor) -> Self {
-        Self { tensor, encoding: Encoding::PLAIN, origin: Origin::Borrowed }
+        Self { tensor, encoding: Encoding::PLAIN, origin: Origin::Borrowed, stream: None }
     }
 }
 

@@ -6,16 +6,19 @@ use std::mem::ManuallyDrop;
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 
 use super::arguments::{self, Indices, Positional};
 use super::dtype::PyDType;
 use super::errors::{named, raise};
-use super::export::{buffer, dlpack, exchange, values};
+use super::export::{buffer, dlpack, exchange, interface, values};
 use super::import::{self, Options};
-use super::{bulk, lifetime, profiles, settle};
+use super::{lifetime, profiles, settle, streams};
+use crate::handover::Source;
 use crate::layout::PerAxis;
 use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
+
+type StreamArgument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 /// A strided array on any device, shared with the framework that it came from.
 #[pyclass(frozen, name = "Tensor", module = "dlbridge")]
@@ -55,6 +58,7 @@ impl PyTensor {
     }
 
     fn on_host(&self, py: Python<'_>) -> PyResult<Tensor> {
+        streams::wait(py, &self.tensor)?;
         self.settled(py, Request::new().device(Device::CPU))
     }
 
@@ -81,10 +85,13 @@ impl PyTensor {
     fn write(
         &self,
         py: Python<'_>,
+        sources: &[Source],
         write: impl FnOnce(&mut TensorMut<'_>) -> Result<()> + Send,
     ) -> PyResult<()> {
-        // SAFETY: in Python, as with every framework's arrays, not racing is the caller's duty.
-        bulk(py, self.tensor.nbytes(), || write(&mut unsafe { self.tensor.assume_exclusive() }?))
+        streams::bulk(py, self.tensor.nbytes(), sources, self.tensor.device(), || {
+            // SAFETY: in Python, as with every framework's arrays, not racing is the caller's duty.
+            write(&mut unsafe { self.tensor.assume_exclusive() }?)
+        })
     }
 }
 
@@ -257,56 +264,95 @@ impl PyTensor {
     }
 
     /// The tensor itself if it is contiguous, and otherwise a copy.
-    fn contiguous(&self, py: Python<'_>) -> PyResult<Tensor> {
+    #[pyo3(signature = (*, stream=None))]
+    fn contiguous(&self, py: Python<'_>, stream: StreamArgument<'_, '_>) -> PyResult<Tensor> {
         let copy = arguments::copy_mode((!self.tensor.is_contiguous()).then_some(true));
-        named("contiguous", || self.settled(py, Request::new().copy(copy)))
+        named("contiguous", || streams::on(stream, || self.settled(py, Request::new().copy(copy))))
     }
 
     /// The tensor itself if its address is a multiple of alignment, and otherwise a copy whose is.
     fn aligned(&self, py: Python<'_>, alignment: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         named("aligned", || {
             let alignment = arguments::integer(alignment)?.max(0) as usize;
-            bulk(py, self.tensor.nbytes(), || self.tensor.aligned(alignment))
+            streams::bulk(py, self.tensor.nbytes(), &[], self.tensor.device(), || {
+                self.tensor.aligned(alignment)
+            })
         })
     }
 
     /// A contiguous, writable copy.
-    fn copy(&self, py: Python<'_>) -> PyResult<Tensor> {
-        named("copy", || self.settled(py, Request::new().copy(CopyMode::Always)))
+    #[pyo3(signature = (*, stream=None))]
+    fn copy(&self, py: Python<'_>, stream: StreamArgument<'_, '_>) -> PyResult<Tensor> {
+        named("copy", || {
+            streams::on(stream, || self.settled(py, Request::new().copy(CopyMode::Always)))
+        })
     }
 
     /// The values as that dtype. Floats round once to nearest even, and saturate into integers.
-    #[pyo3(signature = (dtype, *, copy=None))]
-    fn astype(&self, dtype: &Bound<'_, PyAny>, copy: Option<bool>) -> PyResult<Tensor> {
-        named("astype", || self.settled(dtype.py(), arguments::request(Some(dtype), None, copy)?))
+    #[pyo3(signature = (dtype, *, copy=None, stream=None))]
+    fn astype(
+        &self,
+        dtype: &Bound<'_, PyAny>,
+        copy: Option<bool>,
+        stream: StreamArgument<'_, '_>,
+    ) -> PyResult<Tensor> {
+        named("astype", || {
+            streams::on(stream, || {
+                self.settled(dtype.py(), arguments::request(Some(dtype), None, copy)?)
+            })
+        })
     }
 
     /// The values on that device.
-    #[pyo3(signature = (device, *, copy=None))]
-    fn to(&self, device: &Bound<'_, PyAny>, copy: Option<bool>) -> PyResult<Tensor> {
-        named("to", || self.settled(device.py(), arguments::request(None, Some(device), copy)?))
+    #[pyo3(signature = (device, *, copy=None, stream=None))]
+    fn to(
+        &self,
+        device: &Bound<'_, PyAny>,
+        copy: Option<bool>,
+        stream: StreamArgument<'_, '_>,
+    ) -> PyResult<Tensor> {
+        named("to", || {
+            streams::on(stream, || {
+                self.settled(device.py(), arguments::request(None, Some(device), copy)?)
+            })
+        })
     }
 
     /// Overwrites the elements with anything array-like, broadcast and cast. Returns the tensor.
+    #[pyo3(signature = (src, *, stream=None))]
     fn copy_from<'py>(
         this: Bound<'py, Self>,
         src: &Bound<'py, PyAny>,
+        stream: StreamArgument<'_, 'py>,
     ) -> PyResult<Bound<'py, Self>> {
         named("copy_from", || {
             let options = Options { dtype: Some(this.get().tensor.dtype()), ..Options::default() };
-            let source = import::array_like(src, options)?;
-            this.get().write(this.py(), |tensor| tensor.assign(&source.tensor, source.encoding))
+            let sources = [import::array_like(src, options)?];
+            let Source { tensor: source, encoding, .. } = &sources[0];
+            streams::on(stream, || {
+                this.get().write(this.py(), &sources, |tensor| tensor.assign(source, *encoding))
+            })
         })?;
         Ok(this)
     }
 
     /// Sets every element to a number. Returns the tensor.
-    fn fill<'py>(this: Bound<'py, Self>, value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+    #[pyo3(signature = (value, *, stream=None))]
+    fn fill<'py>(
+        this: Bound<'py, Self>,
+        value: &Bound<'py, PyAny>,
+        stream: StreamArgument<'_, 'py>,
+    ) -> PyResult<Bound<'py, Self>> {
         named("fill", || {
             let value = import::scalar(value)?;
-            this.get().write(this.py(), |tensor| tensor.fill(value))
+            streams::on(stream, || this.get().write(this.py(), &[], |tensor| tensor.fill(value)))
         })?;
         Ok(this)
+    }
+
+    /// Waits until the GPU work that is known to use the tensor is done.
+    fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
+        streams::wait(py, &self.tensor)
     }
 
     /// The values as nested lists of Python numbers.
@@ -323,8 +369,13 @@ impl PyTensor {
     }
 
     /// The elements in row-major order, as bytes.
-    fn tobytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        named("tobytes", || values::to_bytes(py, &self.tensor))
+    #[pyo3(signature = (*, stream=None))]
+    fn tobytes<'py>(
+        &self,
+        py: Python<'py>,
+        stream: StreamArgument<'_, 'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        named("tobytes", || streams::on(stream, || values::to_bytes(py, &self.tensor)))
     }
 
     /// Exports a DLPack capsule, as the array API standard describes.
@@ -344,6 +395,12 @@ impl PyTensor {
     /// DLPack's device type and index.
     fn __dlpack_device__(&self) -> (u32, u32) {
         (self.tensor.device().kind() as u32, self.tensor.device().index())
+    }
+
+    /// The CUDA array interface, version 3. Only CUDA tensors have it.
+    #[getter]
+    fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        named("__cuda_array_interface__", || interface::describe(py, &self.tensor))
     }
 
     #[classattr]

@@ -1,7 +1,8 @@
 //! Our errors as Python exceptions.
 
 use pyo3::exceptions::{
-    PyAttributeError, PyBufferError, PyIndexError, PyMemoryError, PyTypeError, PyValueError,
+    PyAttributeError, PyBufferError, PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError,
+    PyValueError,
 };
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -23,6 +24,13 @@ pub(super) static COPY_REQUIRED: DualError = DualError {
     name: "CopyRequiredError",
     doc: "Only a copy would do, and copy=False forbids one.",
     bases: [PyBufferError::type_object, PyValueError::type_object],
+    class: PyOnceLock::new(),
+};
+
+pub(super) static CUDA: DualError = DualError {
+    name: "CudaError",
+    doc: "The CUDA driver is missing, or one of its calls failed.",
+    bases: [PyRuntimeError::type_object, PyBufferError::type_object],
     class: PyOnceLock::new(),
 };
 
@@ -70,6 +78,7 @@ impl From<Error> for PyErr {
         let message = error.to_string();
         let exception = match error.kind() {
             CopyRequired { .. } => COPY_REQUIRED.raise(message),
+            CudaUnavailable { .. } | Cuda { .. } => CUDA.raise(message),
             AxisOutOfRange { .. } => BAD_AXIS.raise(message),
             OutOfMemory { .. } => PyMemoryError::new_err(message),
             IndexOutOfRange { .. } | IndexCount { .. } | RepeatedEllipsis => {

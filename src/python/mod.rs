@@ -14,6 +14,7 @@ mod lifetime;
 #[cfg(feature = "extension")]
 mod module;
 mod profiles;
+mod streams;
 mod typestr;
 
 use pyo3::prelude::*;
@@ -38,13 +39,19 @@ fn bulk<T: Send>(
 
 #[inline(always)]
 fn carry_out(py: Python<'_>, decision: Decision<'_>, source: Source) -> PyResult<Tensor> {
-    match decision.copies() {
-        // The source is dropped here, where a Python owner need not wait for the interpreter.
-        true => bulk(
-            py,
-            source.tensor.len().saturating_mul(decision.dtype().size().max(source.dtype().size())),
-            || decision.carry_out(source.clone()),
-        ),
+    #[inline(never)]
+    fn in_bulk(py: Python<'_>, decision: Decision<'_>, source: Source) -> PyResult<Tensor> {
+        let bytes =
+            source.tensor.len().saturating_mul(decision.dtype().size().max(source.dtype().size()));
+        // Cloned, so that a Python owner is dropped here and need not wait for the interpreter.
+        let sources = [source];
+        streams::bulk(py, bytes, &sources, decision.device(), || {
+            decision.carry_out(sources[0].clone())
+        })
+    }
+    // A change of label may have to wait for the GPU.
+    match decision.copies() || decision.device() != source.tensor.device() {
+        true => in_bulk(py, decision, source),
         false => Ok(decision.carry_out(source)?),
     }
 }

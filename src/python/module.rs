@@ -8,12 +8,12 @@ use pyo3::types::PyCapsule;
 
 use super::class::PyTensor;
 use super::dtype::PyDType;
-use super::errors::{BAD_AXIS, COPY_REQUIRED, NOT_A_PRODUCER, named, raise};
+use super::errors::{BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, named, raise};
 use super::import::{self, Options};
 use super::profiles::{self, register};
-use super::{arguments, bulk, capsule, lifetime, settle};
+use super::{arguments, capsule, lifetime, settle, streams};
 use crate::copy::{self, Placement};
-use crate::handover::Source;
+
 use crate::storage::{Contents, DEFAULT_ALIGNMENT};
 use crate::{CopyMode, DType, Device, Request, Tensor, Tolerance};
 
@@ -30,18 +30,41 @@ fn from_dlpack(
 ) -> PyResult<Tensor> {
     named("from_dlpack", || {
         let request = arguments::request(None, device, copy)?;
-        let stream = stream.map(arguments::integer).transpose()?;
-        let mut source = import::producer(x, Options { stream, ..Options::default() })?;
-        if let Some(device) = request.device.filter(|&device| device != source.tensor.device())
-            && source.tensor.require_reachable().is_err()
-            && request.copy != CopyMode::Never
-            && !x.is_exact_instance_of::<PyCapsule>()
-        {
-            // We cannot copy from there, but the producer may be able to.
-            source.tensor = import::by_method(x, stream, Some(device))?;
+        match stream.is_none() && device.is_none() {
+            true => settle(x.py(), import::producer(x, Options::default())?, request),
+            false => from_dlpack_elsewhere(x, request, stream),
         }
-        settle(x.py(), source, request)
     })
+}
+
+#[inline(never)]
+fn from_dlpack_elsewhere(
+    x: &Bound<'_, PyAny>,
+    request: Request,
+    stream: Argument<'_, '_>,
+) -> PyResult<Tensor> {
+    let number = stream.map(streams::number).transpose()?;
+    let mut source = import::producer(x, Options { stream: number, ..Options::default() })?;
+    let (from, to) = (source.tensor.device(), request.device.unwrap_or(source.tensor.device()));
+    if from != to
+        && !(from.is_reachable() && to.is_reachable())
+        && request.copy != CopyMode::Never
+        && x.hasattr("__dlpack__")?
+    {
+        // We cannot make that copy, but the producer may be able to.
+        source.tensor = import::by_method(x, number, Some(to))?.tensor;
+    }
+    if let Some(number) = number.filter(|_| from == Device::CPU && to == Device::CPU) {
+        return Err(raise::<PyValueError>(format!(
+            "the CPU has no stream {number}; pass stream=None"
+        )));
+    }
+    let stream = stream.filter(|_| from.has_streams() || to.has_streams());
+    let tensor = streams::on(stream, || settle(x.py(), source, request))?;
+    if number.is_some() {
+        streams::depart(x.py(), &tensor, number)?;
+    }
+    Ok(tensor)
 }
 
 /// Takes anything array-like, sharing its memory where it has any.
@@ -148,8 +171,9 @@ fn allocate(
         }
         device => device,
     };
-    Ok(Placement { dtype, device, alignment: DEFAULT_ALIGNMENT }
-        .allocate(&arguments::shape(shape)?, contents)?)
+    let (py, shape) = (shape.py(), arguments::shape(shape)?);
+    let placement = Placement { dtype, device, alignment: DEFAULT_ALIGNMENT };
+    streams::bulk(py, 0, &[], device, || placement.allocate(&shape, contents))
 }
 
 /// A contiguous tensor whose elements are yet to be written.
@@ -166,38 +190,49 @@ fn empty(
 
 /// A contiguous tensor of all-zero bits.
 #[pyfunction]
-#[pyo3(signature = (shape, dtype=None, *, device=None, pinned=false), text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False)")]
+#[pyo3(
+    signature = (shape, dtype=None, *, device=None, pinned=false, stream=None),
+    text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, stream=None)"
+)]
 fn zeros(
     shape: &Bound<'_, PyAny>,
     dtype: Argument<'_, '_>,
     device: Argument<'_, '_>,
     pinned: bool,
+    stream: Argument<'_, '_>,
 ) -> PyResult<Tensor> {
-    named("zeros", || allocate(shape, dtype, device, pinned, Contents::Zeros))
+    named("zeros", || {
+        streams::on(stream, || allocate(shape, dtype, device, pinned, Contents::Zeros))
+    })
 }
 
 /// Copies a contiguous buffer that holds exactly the elements of such a tensor, in row-major order.
 #[pyfunction]
-#[pyo3(signature = (data, /, shape, dtype))]
+#[pyo3(signature = (data, /, shape, dtype, *, device=None, stream=None))]
 fn frombytes(
     data: &Bound<'_, PyAny>,
     shape: &Bound<'_, PyAny>,
     dtype: &Bound<'_, PyAny>,
+    device: Argument<'_, '_>,
+    stream: Argument<'_, '_>,
 ) -> PyResult<Tensor> {
     named("frombytes", || {
-        let (shape, dtype) = (arguments::shape(shape)?, arguments::dtype(dtype)?);
-        let buffer = import::bytes_of(data)?;
-        bulk(data.py(), buffer.nbytes(), || Tensor::from_bytes(buffer.as_bytes()?, &shape, dtype))
+        let tensor = import::bytes_of(data)?
+            .holding_exactly(&arguments::shape(shape)?, arguments::dtype(dtype)?)?;
+        streams::on(stream, || {
+            settle(data.py(), tensor.into(), arguments::request(None, device, Some(true))?)
+        })
     })
 }
 
 /// Joins array-likes of one dtype along an axis.
 #[pyfunction]
-#[pyo3(signature = (tensors, axis=0, *, device=None))]
+#[pyo3(signature = (tensors, axis=0, *, device=None, stream=None))]
 fn concat(
     tensors: &Bound<'_, PyAny>,
     #[pyo3(from_py_with = arguments::integer)] axis: isize,
     device: Argument<'_, '_>,
+    stream: Argument<'_, '_>,
 ) -> PyResult<Tensor> {
     named("concat", || {
         let device = device.map(arguments::device).transpose()?;
@@ -208,7 +243,10 @@ fn concat(
             sources.iter().map(|source| (&source.tensor, source.encoding)).collect();
         let bytes =
             parts.iter().fold(0usize, |bytes, (part, _)| bytes.saturating_add(part.nbytes()));
-        bulk(tensors.py(), bytes, || copy::concat(&parts, axis, device))
+        let join = || copy::concat(&parts, axis, device);
+        streams::on(stream, || {
+            streams::bulk(tensors.py(), bytes, &sources, device.unwrap_or(Device::CPU), join)
+        })
     })
 }
 
@@ -218,15 +256,15 @@ fn compare(
     tolerance: Tolerance,
     broadcasts: bool,
 ) -> PyResult<bool> {
-    let sources: [Source; 2] =
+    let sources =
         [import::array_like(a, Options::default())?, import::array_like(b, Options::default())?];
     let sides = sources.each_ref().map(|source| (&source.tensor, source.encoding));
     if !broadcasts && sides[0].0.shape() != sides[1].0.shape() {
         return Ok(false);
     }
-    bulk(a.py(), sides[0].0.nbytes().saturating_mul(sides[1].0.len().min(1024)), || {
-        copy::allclose(sides, tolerance)
-    })
+    // Broadcasting can compare every element of one with every element of the other.
+    let bytes = sides[0].0.nbytes().saturating_mul(sides[1].0.len());
+    streams::bulk(a.py(), bytes, &sources, Device::CPU, || copy::allclose(sides, tolerance))
 }
 
 /// Whether abs(a - b) <= atol + rtol * abs(b) everywhere, after broadcasting.
@@ -247,6 +285,12 @@ fn allclose(
 #[pyo3(signature = (a, b, *, equal_nan=false))]
 fn array_equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, equal_nan: bool) -> PyResult<bool> {
     named("array_equal", || compare(a, b, Tolerance { equal_nan, ..Tolerance::EXACT }, false))
+}
+
+/// Waits for the GPU, and frees the device and pinned memory that is kept for reuse.
+#[pyfunction]
+fn release_cached_memory(py: Python<'_>) -> PyResult<()> {
+    Ok(py.detach(crate::cuda::release_cached_memory)?)
 }
 
 /// The most threads that one copy uses.
@@ -274,12 +318,13 @@ mod _native {
     #[pymodule_export]
     use super::{
         Explanation, PyDType, PyTensor, allclose, array_equal, asarray, concat, convert, empty,
-        explain, from_dlpack, frombytes, get_num_threads, register, set_num_threads, zeros,
+        explain, from_dlpack, frombytes, get_num_threads, register, release_cached_memory,
+        set_num_threads, zeros,
     };
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        for error in [&COPY_REQUIRED, &BAD_AXIS, &NOT_A_PRODUCER] {
+        for error in [&COPY_REQUIRED, &CUDA, &BAD_AXIS, &NOT_A_PRODUCER] {
             module.add(error.name, error.class(module.py())?)?;
         }
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;

@@ -83,6 +83,18 @@ pub(super) fn format_of(dtype: DType) -> Option<&'static CStr> {
     NAMES.iter().find(|(named, ..)| *named == dtype).map(|&(.., format)| format)
 }
 
+/// The array interface's `typestr` of `dtype`, if it has one.
+pub(super) fn typestr_of(dtype: DType) -> Option<String> {
+    let &(_, kind, _) = NAMES.iter().find(|(named, ..)| *named == dtype)?;
+    let native = if cfg!(target_endian = "little") { '<' } else { '>' };
+    Some(format!(
+        "{}{}{}",
+        if dtype.size() == 1 { '|' } else { native },
+        kind as char,
+        dtype.size()
+    ))
+}
+
 /// The type that NumPy or ml_dtypes calls `name`. Both give each scalar a byte of its own.
 pub(super) fn from_numpy_name(name: &str) -> Option<DType> {
     Lane::ALL.iter().find(|lane| lane.name() == name).map(|&lane| DType::of_lane(lane).padded())

@@ -143,7 +143,7 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     // The caller may touch host memory at once, unless it asked for a stream and knows the memory
     // to be pinned.
     let is_left_running =
-        |side: &Region<'_>| side.tensor.device() == Device::PINNED && Stream::chosen().is_some();
+        |side: &Region<'_>| side.tensor.device() == Device::PINNED && Stream::is_named();
     let host_side = [(dst, to), (src, from)]
         .into_iter()
         .find(|(side, ordinal)| ordinal.is_none() && !is_left_running(side));

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::handover::Source;
 use crate::python::errors::{raise, refusal, wrong_type};
-use crate::python::{arguments, capsule, carry_out};
+use crate::python::{arguments, capsule, carry_out, streams};
 use crate::{Decision, MAX_RANK, Request, Strides, Target, Tensor};
 
 static VERSIONED: Target = Target::ANYTHING;
@@ -48,7 +48,10 @@ pub(in crate::python) fn export<'py>(
         }
         None => false,
     };
-    let is_plain = stream.is_none() && dl_device.is_none() && copy != Some(true);
+    let is_plain = stream.is_none()
+        && dl_device.is_none()
+        && copy != Some(true)
+        && !tensor.device().has_streams();
     match is_versioned {
         true if is_plain => capsule::versioned(py, tensor.clone()),
         false if is_plain && !tensor.is_readonly() => capsule::legacy(py, tensor.clone()),
@@ -67,13 +70,7 @@ pub(in crate::python) fn export<'py>(
                 allow_readonly,
                 ..Request::new()
             };
-            negotiate(
-                py,
-                tensor,
-                request,
-                stream.map(arguments::integer).transpose()?,
-                is_versioned,
-            )
+            negotiate(py, tensor, request, stream.map(streams::number).transpose()?, is_versioned)
         }
     }
 }
@@ -96,7 +93,17 @@ fn negotiate<'py>(
             "the CPU has no stream {stream}; pass stream=None"
         )));
     }
-    let tensor = carry_out(py, decision, source)?;
+    // A copy goes on the consumer's stream, which belongs to the device that it asked for.
+    let consumer = stream
+        .filter(|_| decision.device().has_streams())
+        .map(streams::from_number)
+        .transpose()?
+        .flatten();
+    let tensor = match consumer {
+        Some(consumer) => consumer.suggest(|| carry_out(py, decision, source)),
+        None => carry_out(py, decision, source),
+    }?;
+    streams::depart(py, &tensor, stream)?;
     match (is_versioned, decision.copies()) {
         (true, true) => capsule::versioned_copy(py, tensor),
         (true, false) => capsule::versioned(py, tensor),

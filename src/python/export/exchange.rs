@@ -8,9 +8,11 @@ use dlpark::ffi::{DLPackExchangeAPI, DLPackExchangeAPIHeader};
 use pyo3::exceptions::PySystemError;
 use pyo3::prelude::*;
 
+use crate::cuda::Stream;
 use crate::ffi::{self, DLDeviceType, DLManagedTensorVersioned, DLTensor};
 use crate::python::class::PyTensor;
 use crate::python::import::exchange::CAPSULE_NAME;
+use crate::python::streams;
 use crate::{ErrorKind, Tensor};
 
 struct Table(DLPackExchangeAPI);
@@ -62,6 +64,8 @@ unsafe extern "C" fn export(object: *mut c_void, out: *mut *mut DLManagedTensorV
         unsafe {
             let tensor =
                 Borrowed::from_ptr(py, object.cast()).cast::<PyTensor>()?.get().tensor().clone();
+            // The consumer will work on what we say is our current stream.
+            streams::depart(py, &tensor, None)?;
             out.write(tensor.into_dlpack().as_ptr());
         }
         Ok(())
@@ -74,7 +78,11 @@ unsafe extern "C" fn import(
 ) -> c_int {
     slot(|py| {
         // SAFETY: the slot's contract: a managed tensor that is now ours, and a place for the result.
-        unsafe { out.write(Tensor::from_dlpack(managed)?.into_pyobject(py)?.into_ptr().cast()) };
+        unsafe {
+            let tensor = Tensor::from_dlpack(managed)?;
+            tensor.arrived_on(Stream::LEGACY)?;
+            out.write(tensor.into_pyobject(py)?.into_ptr().cast());
+        }
         Ok(())
     })
 }

@@ -3,4 +3,5 @@
 pub(super) mod buffer;
 pub(super) mod dlpack;
 pub(super) mod exchange;
+pub(super) mod interface;
 pub(super) mod values;

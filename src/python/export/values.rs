@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicPtr;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::python::bulk;
+use crate::python::streams;
 use crate::storage::try_with_capacity;
 use crate::{Scalar, Tensor};
 
@@ -76,7 +76,9 @@ pub(in crate::python) fn to_bytes<'py>(
             ffi::PyBytes_FromStringAndSize(ptr::null(), nbytes as isize),
         )?;
         let data = AtomicPtr::new(ffi::PyBytes_AsString(bytes.as_ptr()).cast());
-        bulk(py, nbytes, || tensor.copy_to_raw(data.into_inner(), nbytes))?;
+        streams::bulk(py, nbytes, &[], tensor.device(), || {
+            tensor.copy_to_raw(data.into_inner(), nbytes)
+        })?;
         Ok(bytes)
     }
 }

@@ -8,11 +8,13 @@ use dlpark::ffi::{DLPackExchangeAPI, DLPackExchangeAPIHeader};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+use crate::cuda::Stream;
 use crate::dlpack::Dialect;
-use crate::ffi::DlpackFlags;
+use crate::ffi::{DLDevice, DlpackFlags};
+use crate::handover::Source;
 use crate::python::errors::refusal;
 use crate::python::lifetime;
-use crate::{Tensor, ffi};
+use crate::{Device, DeviceKind, Tensor, ffi};
 
 pub(in crate::python) const ATTRIBUTE: &str = "__dlpack_c_exchange_api__";
 pub(in crate::python) const CAPSULE_NAME: &CStr = c"dlpack_exchange_api";
@@ -91,6 +93,42 @@ impl ExchangeApi {
                 owner,
             )?))
         }
+    }
+
+    /// The stream on which the library now works on a CUDA device.
+    pub(in crate::python) fn current_stream(
+        self,
+        py: Python<'_>,
+        device: Device,
+    ) -> PyResult<Stream> {
+        let ask = self.0.current_work_stream.ok_or_else(|| missing("current_work_stream"))?;
+        let (DLDevice { device_type, device_id }, mut stream) = (device.into(), ptr::null_mut());
+        // SAFETY: the slot's contract: it fails with an exception set, or gives a stream that is live
+        // while the library works on it.
+        unsafe {
+            match ask(device_type, device_id, &mut stream) {
+                0 => Ok(Stream::from_raw(stream)),
+                _ => Err(PyErr::fetch(py)),
+            }
+        }
+    }
+
+    /// `tensor`, which this table has just described, with the stream on which it is ready. `None`
+    /// on a device whose work only the library's `__dlpack__` can order.
+    #[inline(always)]
+    pub(in crate::python) fn ordered(
+        self,
+        py: Python<'_>,
+        tensor: Tensor,
+    ) -> PyResult<Option<Source>> {
+        let stream = match tensor.device().kind() {
+            DeviceKind::Cuda | DeviceKind::CudaManaged => {
+                Some(self.current_stream(py, tensor.device().for_copies())?)
+            }
+            _ if tensor.device().is_host_accessible() => None,
+            _ => return Ok(None),
+        };
+        Ok(Some(Source { stream, ..tensor.into() }))
     }
 
     /// The library's own object for `tensor`. No work is ordered.

@@ -1,19 +1,19 @@
-//! Importing through `__array_interface__`.
+//! Importing through `__array_interface__` and `__cuda_array_interface__`.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::bytes_of;
 use super::strided::Strided;
-use crate::Device;
 use crate::handover::Source;
 use crate::layout::PerAxis;
-use crate::python::arguments;
 use crate::python::errors::{refusal, wrong_type};
 use crate::python::typestr::{self, Stored};
+use crate::python::{arguments, streams};
+use crate::{Device, cuda};
 
 /// The entries that say how elements are laid out.
-pub(super) struct Interface<'py> {
+struct Interface<'py> {
     entries: Bound<'py, PyDict>,
     stored: Stored,
     shape: PerAxis<isize>,
@@ -21,7 +21,7 @@ pub(super) struct Interface<'py> {
 }
 
 impl<'py> Interface<'py> {
-    pub(super) fn parse(description: &Bound<'py, PyAny>) -> PyResult<Self> {
+    fn parse(description: &Bound<'py, PyAny>) -> PyResult<Self> {
         let entries = description
             .cast::<PyDict>()
             .map_err(|_| wrong_type(description, "an object whose array interface is a dict"))?;
@@ -45,12 +45,12 @@ impl<'py> Interface<'py> {
         Ok(Self { entries: entries.clone(), stored, shape, byte_strides })
     }
 
-    pub(super) fn entry(&self, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+    fn entry(&self, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
         entry(&self.entries, name)
     }
 
     /// The address and the read-only flag in a `data` entry that is a tuple.
-    pub(super) fn pointer(data: &Bound<'_, PyAny>) -> PyResult<(*mut u8, bool)> {
+    fn pointer(data: &Bound<'_, PyAny>) -> PyResult<(*mut u8, bool)> {
         let (address, readonly): (usize, Bound<'_, PyAny>) =
             data.extract().map_err(|_| malformed("has no address and flag as its data"))?;
         Ok((std::ptr::with_exposed_provenance_mut(address), readonly.is_truthy()?))
@@ -58,7 +58,7 @@ impl<'py> Interface<'py> {
 
     /// # Safety
     /// As for [`Strided::into_source`].
-    pub(super) unsafe fn into_source(
+    unsafe fn into_source(
         self,
         data: *mut u8,
         device: Device,
@@ -86,7 +86,7 @@ fn entry<'py>(entries: &Bound<'py, PyDict>, name: &str) -> PyResult<Option<Bound
     Ok(entries.get_item(name)?.filter(|value| !value.is_none()))
 }
 
-pub(super) fn malformed(problem: &str) -> PyErr {
+fn malformed(problem: &str) -> PyErr {
     refusal(format!("the array interface {problem}; its producer has to be fixed"))
 }
 
@@ -116,4 +116,29 @@ pub(super) fn from_host_interface<'py>(
         }
         _ => Ok(source),
     }
+}
+
+pub(in crate::python) fn from_cuda_interface<'py>(
+    object: &Bound<'py, PyAny>,
+    description: &Bound<'py, PyAny>,
+) -> PyResult<Source> {
+    let interface = Interface::parse(description)?;
+    let (data, readonly) =
+        Interface::pointer(&interface.entry("data")?.ok_or_else(|| malformed("has no data"))?)?;
+    let stream = interface
+        .entry("stream")?
+        .map(|stream| streams::from_number(streams::number(&stream)?))
+        .transpose()?
+        .flatten();
+    // The interface names no device, and an empty array has no address to ask the driver about.
+    let device =
+        if data.is_null() { Device::cuda(0) } else { cuda::residence_of(data.addr())?.device };
+    if device == Device::CPU {
+        return Err(malformed("points to memory that CUDA does not know"));
+    }
+    // SAFETY: by the protocol, the object keeps the memory at that address alive.
+    Ok(Source {
+        stream,
+        ..unsafe { interface.into_source(data, device, readonly, object.clone()) }?
+    })
 }

@@ -9,6 +9,7 @@ pub(super) mod strided;
 
 pub(super) use buffer::bytes_of;
 use buffer::from_buffer;
+pub(super) use interface::from_cuda_interface;
 pub(super) use nested::scalar;
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
@@ -20,9 +21,9 @@ pub(super) use route::{Route, forget_routes};
 use super::class::PyTensor;
 use super::errors::{not_a_producer, refusal, wrong_type};
 use super::profiles::Intake;
-use super::{arguments, capsule};
+use super::{arguments, capsule, streams};
 use crate::handover::Source;
-use crate::{DType, Device, Tensor, ffi};
+use crate::{DType, Device, DeviceKind, Tensor, ffi};
 
 /// How an import is to go.
 #[derive(Debug, Clone, Copy, Default)]
@@ -45,21 +46,23 @@ fn try_producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<
         return Ok(Some(ours.get().tensor().clone().into()));
     }
     let route = Route::of(object)?;
-    match route.intake {
-        Some(Intake::With(take)) => take(object, route, options).map(Some),
+    let source = match route.intake {
+        Some(Intake::With(take)) => take(object, route, options)?,
         Some(Intake::Refused { what, remedy }) => {
-            Err(refusal(format!("DLPack cannot describe {what}; {remedy}")))
+            return Err(refusal(format!("DLPack cannot describe {what}; {remedy}")));
         }
-        None if object.is_exact_instance_of::<PyCapsule>() => {
-            Ok(Some(capsule::consume(object)?.into()))
-        }
+        None if object.is_exact_instance_of::<PyCapsule>() => capsule::consume(object)?.into(),
         None if route.exchange.is_some()
             || object.hasattr(intern!(object.py(), "__dlpack__"))? =>
         {
-            Ok(Some(by_protocol(object, route, options)?.into()))
+            with_stream(object, route, options)?
         }
-        None => Ok(None),
+        None => return Ok(None),
+    };
+    if source.tensor.device().has_streams() {
+        streams::arrive(&source, options.stream)?;
     }
+    Ok(Some(source))
 }
 
 /// Anything that has elements: a producer, a buffer, an array interface, numbers or nested lists.
@@ -77,6 +80,9 @@ fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Sourc
         nested::from_values(object, options)
     } else if object.is_instance_of::<PyString>() {
         Err(refusal("DLPack cannot describe a string; encode it as bytes first"))
+    } else if let Some(description) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
+        let source = from_cuda_interface(object, &description)?;
+        streams::arrive(&source, options.stream).map(|()| source)
     } else if buffer::is_buffer(object) {
         from_buffer(object)
     } else if let Some(description) = object.getattr_opt(intern!(py, "__array_interface__"))? {
@@ -99,19 +105,51 @@ pub(super) fn by_array_method(object: &Bound<'_, PyAny>) -> PyResult<Source> {
 
 /// Through the type's C exchange API if it has one, and otherwise through `__dlpack__`.
 #[inline]
+pub(super) fn with_stream(
+    object: &Bound<'_, PyAny>,
+    route: Route,
+    options: Options,
+) -> PyResult<Source> {
+    if let Some(api) = route.exchange
+        && let Some(source) = api.ordered(object.py(), api.export(object)?)?
+    {
+        return Ok(source);
+    }
+    by_method(object, options.stream, None)
+}
+
+/// Like [`with_stream`], for producers that never write a tensor once they have exported it.
 pub(super) fn by_protocol(
     object: &Bound<'_, PyAny>,
     route: Route,
     options: Options,
 ) -> PyResult<Tensor> {
-    if let Some(api) = route.exchange {
-        let tensor = api.export(object)?;
-        // The C API orders no work, so only the Python method will do for other devices.
-        if tensor.device().is_host_accessible() {
-            return Ok(tensor);
+    Ok(with_stream(object, route, options)?.tensor)
+}
+
+/// The `stream` keyword for a producer, or `None` to leave it out.
+///
+/// On a GPU it is always passed, because without it torch orders nothing and JAX blocks the host.
+fn stream_keyword(
+    object: &Bound<'_, PyAny>,
+    stream: Option<isize>,
+    wanted: Option<Device>,
+) -> PyResult<Option<Option<isize>>> {
+    let device = match (wanted, object.getattr_opt(intern!(object.py(), "__dlpack_device__"))?) {
+        (Some(device), _) => Some(device),
+        // If the answer is no device, validating the tensor will say so.
+        (None, Some(method)) => arguments::device(&method.call0()?).ok(),
+        (None, None) => None,
+    };
+    Ok(match device.map(Device::kind) {
+        Some(DeviceKind::Cuda | DeviceKind::CudaManaged) => {
+            stream.map(streams::from_number).transpose()?;
+            Some(stream.or(Some(1)))
         }
-    }
-    by_method(object, options.stream, None)
+        _ if device.is_some_and(Device::is_host_accessible) => None,
+        Some(_) => Some(stream),
+        None => stream.map(Some),
+    })
 }
 
 /// Calls `__dlpack__`, and again with fewer keywords if the producer does not know them.
@@ -119,7 +157,7 @@ pub(super) fn by_method(
     object: &Bound<'_, PyAny>,
     stream: Option<isize>,
     device: Option<Device>,
-) -> PyResult<Tensor> {
+) -> PyResult<Source> {
     static VERSION: PyOnceLock<Py<PyTuple>> = PyOnceLock::new();
     let py = object.py();
     let version = VERSION.get_or_try_init(py, || {
@@ -128,24 +166,40 @@ pub(super) fn by_method(
     let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
 
     let keywords = PyDict::new(py);
-    if let Some(stream) = stream {
+    let passed = stream_keyword(object, stream, device)?;
+    if let Some(stream) = passed {
         keywords.set_item(intern!(py, "stream"), stream)?;
     }
     if let Some(device) = device {
         keywords.set_item("dl_device", (device.kind() as u32, device.index()))?;
     }
     keywords.set_item(max_version, version)?;
-    let exported = match object.call_method(method, (), Some(&keywords)) {
-        Err(error) if error.is_instance_of::<PyTypeError>(py) && device.is_none() => {
-            keywords.del_item(max_version)?;
-            let retried = object.call_method(method, (), Some(&keywords));
-            retried.inspect_err(|second| {
-                if !second.value(py).is(error.value(py)) {
-                    second.set_cause(py, Some(error))
-                }
-            })
+
+    // A stream that the user named is never dropped, as that would drop its ordering.
+    let mut optional = [max_version]
+        .into_iter()
+        .chain((passed.is_some() && stream.is_none()).then(|| intern!(py, "stream")));
+    let mut exported = object.call_method(method, (), Some(&keywords));
+    while let Err(error) = &exported
+        && error.is_instance_of::<PyTypeError>(py)
+        && device.is_none()
+        && let Some(keyword) = optional.next()
+    {
+        keywords.del_item(keyword)?;
+        let earlier = error.clone_ref(py);
+        exported = object.call_method(method, (), Some(&keywords));
+        if let Err(later) = &exported
+            && !later.value(py).is(earlier.value(py))
+        {
+            later.set_cause(py, Some(earlier));
         }
-        result => result,
-    };
-    capsule::consume(&exported?)
+    }
+    let tensor = capsule::consume(&exported?)?;
+    let stream = passed
+        .flatten()
+        .filter(|_| tensor.device().has_streams())
+        .map(streams::from_number)
+        .transpose()?
+        .flatten();
+    Ok(Source { stream, ..tensor.into() })
 }

@@ -9,6 +9,7 @@ use crate::handover::Source;
 use crate::python::class::PyTensor;
 use crate::python::errors::refusal;
 use crate::python::import::{self, Options, Route};
+use crate::python::streams;
 use crate::{DType, Decision, DeviceKind, MAX_RANK, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
@@ -32,7 +33,7 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit,
-        deliver: Deliver::With(deliver),
+        deliver: Deliver::ByProtocol(deliver),
     }),
 };
 
@@ -45,7 +46,9 @@ fn take(array: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<So
             "JAX cannot export this dtype",
         ));
     }
-    Ok(Source::immutable(import::by_protocol(array, route, options)?))
+    // It would hand -1 to the driver as a stream.
+    let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
+    Ok(Source::immutable(import::by_protocol(array, route, Options { stream, ..options })?))
 }
 
 fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {

@@ -7,6 +7,7 @@ macro_rules! dtypes {
     };
 }
 
+mod cupy;
 mod dgl;
 mod jax;
 mod megengine;
@@ -28,16 +29,18 @@ use pyo3::types::PyType;
 #[cfg(feature = "extension")]
 pub(super) use registered::register;
 
-use super::carry_out;
 use super::errors::raise;
 use super::import::{Options, Route};
+use super::{carry_out, streams};
+use crate::cuda::Stream;
 use crate::handover::Source;
-use crate::{Decision, Request, Target, Tensor};
+use crate::{Decision, Device, DeviceKind, Request, Target, Tensor};
 
-static PROFILES: [&Profile; 11] = [
+static PROFILES: [&Profile; 12] = [
     &numpy::PROFILE,
     &torch::PROFILE,
     &jax::PROFILE,
+    &cupy::PROFILE,
     &tensorflow::PROFILE,
     &mxnet::PROFILE,
     &dgl::PROFILE,
@@ -70,8 +73,16 @@ pub(super) struct Receiver {
     deliver: Deliver,
 }
 
+type Delivery = fn(Python<'_>, Tensor) -> PyResult<Bound<'_, PyAny>>;
+
+/// How a tensor is given to a framework, and how pending GPU work is ordered before its own.
 enum Deliver {
-    With(fn(Python<'_>, Tensor) -> PyResult<Bound<'_, PyAny>>),
+    /// We cannot know its streams, so the host waits.
+    With(Delivery),
+    /// It calls `__dlpack__`, and names its stream there.
+    ByProtocol(Delivery),
+    /// It can tell its current stream on a CUDA device.
+    OnStream(fn(Python<'_>, Device) -> PyResult<Stream>, Delivery),
     Registered(registered::Consumer),
 }
 
@@ -97,12 +108,27 @@ impl Receiver {
     pub(super) fn convert<'py>(
         &self,
         py: Python<'py>,
-        source: Source,
+        mut source: Source,
         request: Request,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let tensor = carry_out(py, self.decide(py, &source, request)?, source)?;
+        let decision = self.decide(py, &source, request)?;
+        let stream = match self.deliver {
+            Deliver::OnStream(current, _) if decision.device().kind() == DeviceKind::Cuda => {
+                Some(current(py, decision.device())?)
+            }
+            _ => None,
+        };
+        source.stream = source.stream.or(stream);
+        let tensor = carry_out(py, decision, source)?;
+        match (&self.deliver, stream) {
+            (_, Some(stream)) => tensor.order_before(stream)?,
+            (Deliver::ByProtocol(_), _) => {}
+            _ => streams::wait(py, &tensor)?,
+        }
         match &self.deliver {
-            Deliver::With(deliver) => deliver(py, tensor),
+            Deliver::With(deliver)
+            | Deliver::ByProtocol(deliver)
+            | Deliver::OnStream(_, deliver) => deliver(py, tensor),
             Deliver::Registered(consumer) => consumer.deliver(py, tensor),
         }
     }

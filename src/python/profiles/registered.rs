@@ -72,7 +72,7 @@ fn take(object: &Bound<'_, PyAny>, _: Route, options: Options) -> PyResult<Sourc
         .ok_or_else(|| wrong_type(object, "an instance of a registered class"))?
         .call1((object,))?;
     match exported.is_instance(&object.get_type())? {
-        true => Ok(import::by_method(&exported, options.stream, None)?.into()),
+        true => import::by_method(&exported, options.stream, None),
         false => import::array_like(&exported, options),
     }
 }

@@ -11,13 +11,14 @@ use pyo3::sync::PyOnceLock;
 
 use super::{Deliver, Intake, Profile, Receiver};
 use crate::copy::Encoding;
+use crate::cuda::Stream;
 use crate::handover::Source;
 use crate::python::capsule;
 use crate::python::errors::refusal;
 use crate::python::import::exchange::ExchangeApi;
 use crate::python::import::{self, Options, Route};
-use crate::python::typestr;
-use crate::{DType, Decision, DeviceKind, MAX_RANK, Strides, Target, Tensor};
+use crate::python::{streams, typestr};
+use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "torch",
@@ -52,18 +53,18 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit,
-        deliver: Deliver::With(deliver),
+        deliver: Deliver::OnStream(current_stream, deliver),
     }),
 };
 
 fn take(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
     let py = object.py();
-    let tensor = match share(object, route, options) {
-        Ok(tensor) => tensor,
+    let source = match share(object, route, options) {
+        Ok(source) => source,
         Err(error) => return take_refused(object, route, options, error),
     };
     // Integers cannot require gradients, and only complex numbers can be conjugated.
-    let dtype = tensor.dtype();
+    let dtype = source.tensor.dtype();
     if !dtype.lane().is_integer() && object.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
         return Err(requires_grad());
     }
@@ -73,22 +74,22 @@ fn take(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<S
         negated: object.call_method0(intern!(py, "is_neg"))?.is_truthy()?,
         ..Encoding::PLAIN
     };
-    Ok(Source { encoding, ..tensor.into() })
+    Ok(Source { encoding, ..source })
 }
 
 /// torch's own export holds the tensor, not its memory, and so dangles after `x.data = y` or
 /// `x.set_()`. Holding the storage instead survives both.
-#[inline]
-fn share(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Tensor> {
+#[inline(always)]
+fn share(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
     let storage = || object.call_method0(intern!(object.py(), "untyped_storage"));
     if let Some(api) = route.exchange.filter(|_| !route.is_customised)
         // SAFETY: a tensor's elements lie in its storage, and torch has no read-only or padded ones.
         && let Some(tensor) = unsafe { api.borrow(object, storage) }?
-        && tensor.device().is_host_accessible()
+        && let Some(source) = api.ordered(object.py(), tensor)?
     {
-        return Ok(tensor);
+        return Ok(source);
     }
-    import::by_protocol(object, route, options)
+    import::with_stream(object, route, options)
 }
 
 fn requires_grad() -> PyErr {
@@ -139,11 +140,32 @@ fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
     Err(refusal(format!("this version of torch cannot hold {dtype}; pass dtype= to cast")))
 }
 
-fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+/// Older versions have none.
+#[inline]
+fn exchange_api(py: Python<'_>) -> PyResult<Option<ExchangeApi>> {
     static API: PyOnceLock<Option<ExchangeApi>> = PyOnceLock::new();
-    match API.get_or_try_init(py, || {
+    API.get_or_try_init(py, || {
         ExchangeApi::of(&py.import("torch")?.getattr("Tensor")?.cast_into()?)
-    })? {
+    })
+    .copied()
+}
+
+fn current_stream(py: Python<'_>, device: Device) -> PyResult<Stream> {
+    // Its exchange API neither starts CUDA nor says plainly when it cannot.
+    let cuda = py.import(intern!(py, "torch.cuda"))?;
+    match exchange_api(py)? {
+        Some(api) if cuda.call_method0(intern!(py, "is_initialized"))?.is_truthy()? => {
+            api.current_stream(py, device)
+        }
+        _ => {
+            let stream = streams::number(&cuda.call_method1("current_stream", (device.index(),))?)?;
+            Ok(streams::from_number(stream)?.unwrap_or(Stream::LEGACY))
+        }
+    }
+}
+
+fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    match exchange_api(py)? {
         Some(api) => api.import(py, tensor),
         None => py
             .import("torch.utils.dlpack")?

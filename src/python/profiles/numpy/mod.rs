@@ -57,7 +57,7 @@ pub(in crate::python) static RECEIVER: Receiver = Receiver {
 fn take(array: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
     match route.is_customised {
         false => Api::get(array.py())?.share(array),
-        true => Ok(import::by_protocol(array, route, options)?.into()),
+        true => import::with_stream(array, route, options),
     }
 }
 
