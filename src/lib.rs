@@ -20,6 +20,11 @@
 //! cannot stop a producer or a consumer from writing, so whoever imports or exports a tensor must
 //! make sure that foreign code does not write while Rust reads.
 
+#![cfg_attr(
+    not(feature = "extension"),
+    allow(dead_code, unused_imports, reason = "some of the core serves only the bindings")
+)]
+
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("dlbridge reads DLPack's 64-bit extents as `usize`, so it needs a 64-bit target");
 

@@ -87,7 +87,9 @@ impl<'a> Region<'a> {
     /// Whether copying one to the other, which has the same shape, would change nothing.
     pub(super) fn is_same_as(self, other: Self) -> bool {
         let identity = |side: Self| {
-            (side.tensor.data_ptr(), side.tensor.device(), side.offset, side.dtype(), side.encoding)
+            let Self { tensor, offset, encoding, .. } = side;
+            let start = (tensor.device(), tensor.data_ptr(), tensor.byte_offset(), offset);
+            (start, side.dtype(), encoding)
         };
         identity(self) == identity(other)
             && self.layout.moving_axes().eq(other.layout.moving_axes())

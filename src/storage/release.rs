@@ -44,5 +44,9 @@ pub(super) fn release(block: Unreferenced) {
 /// has reported it by then.
 #[inline]
 fn destroy(block: Unreferenced) {
-    let _ = catch_unwind(AssertUnwindSafe(|| block.destroy()));
+    let mut outcome = catch_unwind(AssertUnwindSafe(|| block.destroy()));
+    // Dropping a panic's payload runs the owner's code too.
+    while let Err(payload) = outcome {
+        outcome = catch_unwind(AssertUnwindSafe(|| drop(payload)));
+    }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::slice;
 
+use super::TASKS_PER_THREAD;
 use super::line::OVERRUN;
 use super::store::{CACHE_LINE, Stream};
 use super::tiling::{Cursor, Gather, Tiling};
@@ -16,6 +17,14 @@ pub(super) const LARGE_BYTES: usize = 4 << 20;
 const STREAMING_BYTES: usize = 8 << 20;
 /// How far ahead sequential reads and writes are prefetched, in bytes.
 pub(super) const LOOKAHEAD: usize = 2048;
+/// Up to this many rows written side by side, the prefetcher still follows each one.
+const MOST_SEQUENTIAL_ROWS: usize = 8;
+/// A scattered piece shorter than this is mostly ragged ends, which cannot be streamed.
+const LEAST_STREAMED_PIECE: usize = 2 * CACHE_LINE;
+/// This many transposed tiles in a row make the half-written lines at a task's ends negligible.
+const TRANSPOSED_TILES_PER_TASK: usize = 32;
+/// The bytes that are cast before they are stored, few enough to stay in the first-level cache.
+const CAST_BYTES: usize = 2048;
 
 /// A distance on each side of a copy.
 #[derive(Debug, Clone, Copy, Default)]
@@ -69,6 +78,7 @@ impl<'a> Job<'a> {
         tiling: &'a Tiling,
         cast: Option<&'a Cast>,
         simd: Simd,
+        streams_slowly: bool,
     ) -> Self {
         let (src_width, dst_width) =
             (tiling.items * plan.src.item.size(), tiling.items * plan.dst.item.size());
@@ -80,16 +90,16 @@ impl<'a> Job<'a> {
             && is_contiguous
             && tiling.tile_columns == columns
             && matches!(tiling.rows.0[..], [row] if row.dst == (columns * dst_width) as isize);
-        let is_sequential = has_adjacent_rows || !is_transpose && tiling.tile_rows <= 8;
+        let is_sequential =
+            has_adjacent_rows || !is_transpose && tiling.tile_rows <= MOST_SEQUENTIAL_ROWS;
         let may_stream = plan.bytes_written() >= STREAMING_BYTES
             && simd != Simd::Portable
-            && tiling.tile_columns * dst_width >= if is_sequential { 1 } else { 2 * CACHE_LINE };
+            && tiling.tile_columns * dst_width
+                >= if is_sequential { 1 } else { LEAST_STREAMED_PIECE };
         let store = match () {
             _ if plan.dst.packed => Store::Packed,
             _ if !is_contiguous => Store::Strided,
-            _ if may_stream && !(is_sequential && simd.has_slow_streaming_stores()) => {
-                Store::Streamed
-            }
+            _ if may_stream && !(is_sequential && streams_slowly) => Store::Streamed,
             _ if is_large && is_sequential => Store::Prefetched,
             _ => Store::Contiguous,
         };
@@ -140,7 +150,8 @@ impl<'a> Job<'a> {
     pub(super) fn least_tiles_per_task(&self, threads: usize) -> usize {
         match self.tiling.gather {
             Gather::Transpose { .. } => {
-                self.column_blocks().min(32).min(self.tile_count() / (4 * threads))
+                let share = self.tile_count() / (TASKS_PER_THREAD * threads);
+                self.column_blocks().min(TRANSPOSED_TILES_PER_TASK).min(share)
             }
             _ => 1,
         }
@@ -166,7 +177,7 @@ impl<'a> Job<'a> {
 
     /// How many columns are cast at a time.
     pub(super) fn cast_columns(&self) -> usize {
-        (2048 / self.dst_width).max(1)
+        (CAST_BYTES / self.dst_width).max(1)
     }
 
     /// How many entries each buffer of [`Scratch`] has, and their size.

@@ -6,9 +6,13 @@
 use arrayvec::ArrayVec;
 
 use super::moves::{move_element, move_strided, with_known_size};
+use super::store::CACHE_LINE;
 use crate::copy::simd::Simd;
 
+/// The most elements in one column. Past that, inner axes are long enough for a loop of their own.
 pub(super) const MAX_PATTERN: usize = 32;
+/// Prefetching more planes than an image has channels would cost more than it saves.
+const MOST_PREFETCHED_PLANES: usize = 4;
 
 /// The source offset of each element of one column, in destination order.
 pub(super) type Pattern = ArrayVec<isize, MAX_PATTERN>;
@@ -42,8 +46,8 @@ impl Line {
 
     /// Where columns are dense enough to be prefetched as a block: the offset of each such block.
     pub(super) fn streams(&self) -> &[isize] {
-        let is_planar =
-            self.pattern.len() <= 4 && self.pattern.iter().any(|offset| offset.abs() > 64);
+        let is_planar = self.pattern.len() <= MOST_PREFETCHED_PLANES
+            && self.pattern.iter().any(|offset| offset.unsigned_abs() > CACHE_LINE);
         if is_planar { &self.pattern } else { &self.pattern[..1] }
     }
 

@@ -12,6 +12,8 @@ mod line;
 mod moves;
 mod output;
 mod store;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod tiling;
 mod transpose;
@@ -20,6 +22,7 @@ mod worker;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use job::Job;
+use store::CACHE_LINE;
 pub use threads::{num_threads, set_num_threads};
 use tiling::Tiling;
 use worker::Worker;
@@ -35,10 +38,27 @@ use crate::storage::{Contents, Heap};
 const BYTES_PER_THREAD: usize = 1 << 20;
 /// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
 const BYTES_PER_TASK: usize = 1 << 20;
+/// However small the copy, a thread gets this many tasks, so that the others can take some over.
+const TASKS_PER_THREAD: usize = 4;
 
 /// # Safety
 /// As for [`transfer`](super::transfer), and the host must be able to reach both regions.
 pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>, simd: Simd) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe { copy_tuned(dst, src, simd, simd.has_slow_streaming_stores()) }
+}
+
+/// [`copy`], for either kind of processor. Both choices are correct on any.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+unsafe fn copy_tuned(
+    dst: Region<'_>,
+    src: Region<'_>,
+    simd: Simd,
+    streams_slowly: bool,
+) -> Result<()> {
     if dst.layout.is_empty() {
         return Ok(());
     }
@@ -62,19 +82,21 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>, simd: Simd) -> Resul
     }
 
     let tiling = Tiling::new(&mut plan, simd);
-    let job = Job::new((from, to), &plan, &tiling, cast.as_ref(), simd);
+    let job = Job::new((from, to), &plan, &tiling, cast.as_ref(), simd, streams_slowly);
 
     let tiles = job.tile_count();
     let threads = match traffic / BYTES_PER_THREAD {
         wanted @ 2.. if tiling.has_independent_tiles => wanted.min(num_threads()).min(tiles),
         _ => 1,
     };
-    let tasks = if threads == 1 { 1 } else { (traffic / BYTES_PER_TASK).max(4 * threads) };
+    let tasks =
+        if threads == 1 { 1 } else { (traffic / BYTES_PER_TASK).max(TASKS_PER_THREAD * threads) };
     let tiles_per_task = tiles.div_ceil(tasks).max(job.least_tiles_per_task(threads));
 
     // All scratch memory is had before anything is written.
     let scratch_bytes = job.scratch_bytes();
-    let (_heap, scratch) = Heap::allocate(threads * scratch_bytes, 64, Contents::Uninitialized)?;
+    let (_heap, scratch) =
+        Heap::allocate(threads * scratch_bytes, CACHE_LINE, Contents::Uninitialized)?;
     let scratch = AtomicPtr::new(scratch);
     let next_tile = AtomicUsize::new(0);
     threads::run_on(threads, |thread| {

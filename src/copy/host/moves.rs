@@ -74,7 +74,7 @@ pub(super) unsafe fn move_strided(
 #[inline(always)]
 pub(super) fn prefetch(start: *const u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    for at in (0..bytes).step_by(64) {
+    for at in (0..bytes).step_by(super::store::CACHE_LINE) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         // SAFETY: every x86-64 processor has the instruction, and it never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(at).cast()) }

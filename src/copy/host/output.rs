@@ -3,7 +3,7 @@
 use super::bits;
 use super::job::{Job, LOOKAHEAD, Store};
 use super::moves::{move_element, move_strided, prefetch};
-use super::store::{self, Stream};
+use super::store::{self, CACHE_LINE, Stream};
 
 pub(super) struct Output<'a> {
     job: &'a Job<'a>,
@@ -85,7 +85,7 @@ impl<'a> Output<'a> {
         // SAFETY: see `write`.
         unsafe {
             match store {
-                Store::Contiguous | Store::Prefetched if columns * width <= 64 => {
+                Store::Contiguous | Store::Prefetched if columns * width <= CACHE_LINE => {
                     move_element(src, to.offset(dst), columns * width)
                 }
                 Store::Contiguous | Store::Prefetched => {

@@ -10,6 +10,7 @@ use crate::process_local::ProcessLocal;
 
 /// More threads than this seldom get more out of the memory bus.
 const DEFAULT_LIMIT: usize = 16;
+/// A mistyped setting must not exhaust the system's threads.
 const LIMIT: usize = 1024;
 
 /// 0 until it has been set or asked for.

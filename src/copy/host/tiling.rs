@@ -5,6 +5,8 @@
 
 use super::job::{LARGE_BYTES, Offsets};
 use super::line::{Line, MAX_PATTERN, Pattern};
+use super::store::CACHE_LINE;
+use super::transpose::VECTOR_BYTES;
 use crate::copy::plan::{Axis, Plan};
 use crate::copy::simd::Simd;
 use crate::layout::PerAxis;
@@ -19,6 +21,31 @@ const PIECE_BYTES: usize = 512;
 const TRANSPOSE_WRITE_BYTES: usize = 128;
 /// A transposed tile's bytes along the source.
 const TRANSPOSE_READ_BYTES: usize = 4096;
+/// Either side of a transpose has this many elements. Fewer are channels, which lines do better.
+const LEAST_TRANSPOSED_SIDE: usize = 5;
+/// A transposed tile may have this many rows even if they pass [`TRANSPOSE_READ_BYTES`], so that
+/// listing its columns stays cheap beside moving them.
+const TRANSPOSE_ROWS: usize = 1024;
+/// The bytes that pay for setting up a transposed tile.
+const LEAST_TRANSPOSED_TILE_BYTES: usize = 4096;
+/// How many times wider a tile is if its source is in the cache, and so needs no prefetching.
+const CACHED_WIDENING: usize = 8;
+/// Rows up to this many tiles wide are left whole.
+const WHOLE_ROW_TILES: usize = 4;
+/// The rows of a strip that pay for walking its columns.
+const LEAST_STRIP_ROWS: usize = 4;
+/// Elements of an odd size have no vector kernel. Their strips have up to this many rows and bytes
+/// of each column, to use most of the cache lines that they touch.
+const ODD_STRIP_ROWS: usize = 16;
+const ODD_STRIP_BYTES: usize = 256;
+/// The columns that pay for starting a row.
+const LEAST_COLUMNS: usize = 8;
+/// How many axes may offer those columns. Outer ones would scatter the writes too far.
+const COLUMN_CANDIDATES: usize = 3;
+/// The columns of a piece if each has a cache line of its own, which must last until the next row.
+const SPARSE_PIECE_COLUMNS: usize = 128;
+/// The rows that share what a piece reads: as many as a cache line can have elements.
+const LINE_TILE_ROWS: usize = CACHE_LINE;
 
 /// Several axes walked as one, innermost first.
 #[derive(Debug, Clone, Default)]
@@ -196,8 +223,8 @@ impl Tiling {
                 (None, None) => break,
             }
         }
-        if rows.len() < (16 / src_size).max(5)
-            || columns.len() < 5
+        if rows.len() < (VECTOR_BYTES / 2 / src_size).max(LEAST_TRANSPOSED_SIDE)
+            || columns.len() < LEAST_TRANSPOSED_SIDE
             || rows.len() * columns.len() <= MAX_PATTERN
         {
             return false;
@@ -206,19 +233,23 @@ impl Tiling {
         for axis in rows.0.iter_mut().filter(|axis| axis.src < 0) {
             *axis = plan.reverse(*axis);
         }
-        let least_columns = (TRANSPOSE_WRITE_BYTES / dst_size).max(32 / src_size).max(8);
-        self.piece_rows =
-            if src_size.is_power_of_two() { 64 / src_size } else { 16.min(256 / src_size) }.max(4);
+        let least_columns =
+            (TRANSPOSE_WRITE_BYTES / dst_size).max(VECTOR_BYTES / src_size).max(LEAST_COLUMNS);
+        let strip_rows = match src_size.is_power_of_two() {
+            true => CACHE_LINE / src_size,
+            false => ODD_STRIP_ROWS.min(ODD_STRIP_BYTES / src_size),
+        };
+        self.piece_rows = strip_rows.max(LEAST_STRIP_ROWS);
         // Whole rows if they are short, since those often lie end to end. More columns if they are
         // short, or come from the cache, since each tile and each row has a cost of its own.
-        let widening = if plan.traffic() < LARGE_BYTES { 8 } else { 1 }
-            .max(4096 / (rows.len() * src_size * least_columns));
-        self.tile_columns = if columns.len() <= 4 * least_columns {
+        let widening = if plan.traffic() < LARGE_BYTES { CACHED_WIDENING } else { 1 }
+            .max(LEAST_TRANSPOSED_TILE_BYTES / (rows.len() * src_size * least_columns));
+        self.tile_columns = if columns.len() <= WHOLE_ROW_TILES * least_columns {
             columns.len()
         } else {
             least_columns * widening
         };
-        let most_rows = (TRANSPOSE_READ_BYTES / src_size).max(1024);
+        let most_rows = (TRANSPOSE_READ_BYTES / src_size).max(TRANSPOSE_ROWS);
         self.tile_rows =
             rows.len().div_ceil(rows.len().div_ceil(most_rows)).next_multiple_of(self.piece_rows);
         (self.gather, self.rows, self.columns, self.outer) =
@@ -244,8 +275,8 @@ impl Tiling {
         self.items *= pattern.len();
 
         // A few columns would not pay for their row, so a longer axis takes their place.
-        let long_enough =
-            self.outer.0.iter().take(3).position(|axis| axis.extent >= 8).unwrap_or(0);
+        let mut candidates = self.outer.0.iter().take(COLUMN_CANDIDATES);
+        let long_enough = candidates.position(|axis| axis.extent >= LEAST_COLUMNS).unwrap_or(0);
         let columns = self.outer.0.remove(long_enough);
         self.rows.0.extend(self.outer.0.drain(..long_enough));
         self.columns.0.push(columns);
@@ -271,11 +302,10 @@ impl Tiling {
             .min_by_key(|(_, axis)| axis.src.abs());
         if let Some((position, _)) = between {
             self.rows.0.push(self.outer.0.remove(position));
-            if column_step.abs() > 64 {
-                // Each column has a cache line of its own, which must last until the next row.
-                self.piece_columns = self.piece_columns.min(128);
+            if column_step.unsigned_abs() > CACHE_LINE {
+                self.piece_columns = self.piece_columns.min(SPARSE_PIECE_COLUMNS);
             }
         }
-        self.tile_rows = 64;
+        self.tile_rows = LINE_TILE_ROWS;
     }
 }

@@ -3,6 +3,9 @@
 use super::moves::{move_element, with_known_size};
 use crate::copy::simd::Simd;
 
+/// The width of the vectors that kernels store. A narrower row is overrun.
+pub(super) const VECTOR_BYTES: usize = 32;
+
 /// A few rows to transpose.
 pub(super) struct Strip<'a> {
     /// The first row's element of column `c` is at `src + columns[c]`.
@@ -20,7 +23,7 @@ pub(super) struct Strip<'a> {
 impl Strip<'_> {
     /// # Safety
     /// The source elements must be readable. `dst` must have room for all rows and, if they are
-    /// shorter than 32 bytes, for that many from the start of each.
+    /// shorter than [`VECTOR_BYTES`], for that many from the start of each.
     #[inline]
     pub(super) unsafe fn transpose(&self, simd: Simd) {
         match simd {

@@ -7,13 +7,19 @@
 use std::mem;
 use std::ops::Range;
 
+use super::bits;
 use super::job::{Job, Offsets, Scratch, Tile};
 use super::line::OVERRUN;
 use super::moves::prefetch;
 use super::output::Output;
 use super::store::CACHE_LINE;
 use super::tiling::{Gather, Group};
-use super::{bits, transpose::Strip};
+use super::transpose::{Strip, VECTOR_BYTES};
+
+/// Short rows that lie end to end are stored this many bytes at a time, to share the cost of a store.
+const ADJACENT_ROWS_BYTES: usize = 256;
+/// How far down a transposed tile its source is prefetched. The next strip would be too late.
+const STRIPS_AHEAD: usize = 2;
 
 pub(super) struct Worker<'a> {
     job: &'a Job<'a>,
@@ -88,9 +94,12 @@ impl<'a> Worker<'a> {
             dst: self.gathered,
             pitch: job.pitch(columns),
         };
-        let rows_at_once =
-            if job.has_adjacent_rows { (256 / (columns * job.dst_width)).max(1) } else { 1 };
-        let lookahead = (2 * height).min(rows);
+        let rows_at_once = if job.has_adjacent_rows {
+            (ADJACENT_ROWS_BYTES / (columns * job.dst_width)).max(1)
+        } else {
+            1
+        };
+        let lookahead = (STRIPS_AHEAD * height).min(rows);
         let strip_bytes = if row_step as usize <= CACHE_LINE.max(job.src_width) {
             height * row_step as usize
         } else {
@@ -101,7 +110,9 @@ impl<'a> Worker<'a> {
 
         // In the cache, the buffer would only be in the way.
         let direct_pitch = match job.tiling.rows.0[..] {
-            [axis] if job.is_direct() && !job.is_large && columns * job.src_width >= 32 => {
+            [axis]
+                if job.is_direct() && !job.is_large && columns * job.src_width >= VECTOR_BYTES =>
+            {
                 usize::try_from(axis.dst).ok()
             }
             _ => None,

@@ -6,7 +6,10 @@
 
 use std::arch::x86_64::*;
 
+/// The most pieces and outputs of a round. The masks of more would not stay in registers.
 const MOST: usize = 4;
+/// A round that moves this many elements, or two for each load, beats moving them one by one.
+const WORTHWHILE_ELEMENTS: usize = 4;
 /// A shuffle index that gives zero.
 const NOTHING: u8 = 0x80;
 
@@ -37,7 +40,7 @@ impl Shuffle {
         let room = (16 * MOST).checked_sub((high - low) as usize)?;
         let columns = (16 / width).min(room.checked_div(distance)? + 1);
         let pieces = ((high - low) as usize + columns.checked_sub(1)? * distance).div_ceil(16);
-        if columns * pattern.len() < (2 * pieces).min(4) || distance > 16 * MOST {
+        if columns * pattern.len() < (2 * pieces).min(WORTHWHILE_ELEMENTS) || distance > 16 * MOST {
             return None;
         }
         // Whatever the loads have to spare lies towards the later columns.
