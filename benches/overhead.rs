@@ -66,7 +66,11 @@ fn exchange(shape: &[usize]) {
         &format!("import and validate, {rank} axes"),
         "dlpark",
         || black_box(&ours()).ndim(),
-        || black_box(&theirs().validate().unwrap()).shape().len(),
+        || {
+            let managed = theirs();
+            let validated = managed.validate().unwrap();
+            black_box(&validated).shape().len()
+        },
     );
     compare(
         &format!("import and read an element, {rank} axes"),

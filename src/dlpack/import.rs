@@ -84,14 +84,11 @@ impl Tensor {
     /// Our own export, back again.
     #[inline]
     fn reclaimed(block: Block) -> Self {
-        // SAFETY: the description is the block's own.
-        Self {
-            block: if block.is_amended() {
-                unsafe { block.view(block.description()) }
-            } else {
-                block
-            },
+        if !block.is_amended() {
+            return Self { block };
         }
+        // SAFETY: the description is the block's own.
+        Self { block: unsafe { block.view(block.description()) } }
     }
 
     /// Takes over a managed tensor without copying its data.

@@ -97,6 +97,7 @@ impl Cursor<'_> {
 }
 
 /// How a tile's elements get into destination order.
+#[allow(clippy::large_enum_variant, reason = "a box would cost each copy an allocation")]
 pub(super) enum Gather {
     /// They already are.
     Run,

@@ -184,7 +184,9 @@ pub fn assert_copies(dst: &mut Arena, src: &Arena) {
                 if target.is_nan(value) && target.is_nan(read_bits(output, written, dst_bits)) {
                     value = read_bits(output, written, dst_bits);
                 }
-                write_bits(&mut expected, written, dst_bits, value);
+                // A padded scalar has its byte to itself, and clears the rest of it.
+                let width = if to.is_padded() && to.lanes() == 1 { 8 } else { dst_bits };
+                write_bits(&mut expected, written, width, value);
             }
         }
     }
