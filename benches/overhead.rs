@@ -76,10 +76,11 @@ fn exchange(shape: &[usize]) {
         &format!("import and read an element, {rank} axes"),
         "dlpark, ndarray",
         || ours().get::<f32>(&[0; 6][..rank]).unwrap() as usize,
-        // SAFETY: nothing writes the memory.
         || {
-            unsafe { ArrayViewD::<f32>::try_from_dlpack(&theirs(), ()) }.unwrap()[&[0; 6][..rank]]
-                as usize
+            let managed = theirs();
+            // SAFETY: nothing writes the memory.
+            let view = unsafe { ArrayViewD::<f32>::try_from_dlpack(&managed, ()) }.unwrap();
+            view[&[0; 6][..rank]] as usize
         },
     );
     compare(

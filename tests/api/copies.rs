@@ -26,7 +26,7 @@ fn what_needs_no_copy_makes_none() {
 fn realigning_and_reshaping_copy_where_they_must() {
     let shifted = Tensor::zeros(&[4], DType::I32).unwrap().slice(&[(1..).into()]).unwrap();
     let aligned = shifted.aligned(4096).unwrap();
-    assert!(aligned.data_ptr().addr() % 4096 == 0 && aligned.equals(&shifted).unwrap());
+    assert!(aligned.data_ptr().addr().is_multiple_of(4096) && aligned.equals(&shifted).unwrap());
     assert_fails!(shifted.aligned(3), InvalidArgument { .. });
     let flat = numbered(&[2, 3]).transposed().to_shape(&[6]).unwrap();
     assert_eq!(flat.as_slice::<i32>().unwrap(), [0, 3, 1, 4, 2, 5]);

@@ -18,7 +18,10 @@ fn a_tensor_is_one_pointer_that_threads_can_share() {
 fn new_memory_is_aligned_and_zeros_are_zero() {
     for len in [1, 1000, 5 << 20] {
         let zeros = Tensor::zeros(&[len], DType::U8).unwrap();
-        assert!(zeros.data_ptr().addr() % 256 == 0 && zeros.as_bytes().unwrap() == vec![0; len]);
+        assert!(
+            zeros.data_ptr().addr().is_multiple_of(256)
+                && zeros.as_bytes().unwrap() == vec![0; len]
+        );
         assert_eq!(Tensor::uninit(&[len], DType::U8).unwrap().as_dl_tensor().data.addr() % 256, 0);
         assert_eq!(
             Tensor::zeros_aligned(&[len], DType::U8, 1 << 16).unwrap().data_ptr().addr()

@@ -54,7 +54,7 @@ fn apply(step: &Step, tensor: Tensor, mut array: ArrayD<i32>) -> (Tensor, ArrayD
     // Even axes are reached from the front, and odd ones through an ellipsis.
     let index_axis = |axis: usize, entry: Index| {
         let whole = |count| vec![Index::from(..); count];
-        let (before, after) = if axis % 2 == 0 {
+        let (before, after) = if axis.is_multiple_of(2) {
             (whole(axis), vec![])
         } else {
             (vec![Index::Ellipsis], whole(rank - axis - 1))

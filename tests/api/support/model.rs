@@ -68,7 +68,7 @@ fn nearest(value: Value, guess: u16, decode: fn(u16) -> f64, infinity: u16) -> u
     while code < infinity {
         let past_midpoint =
             approximate.abs() - (magnitude(code) + magnitude(code + 1)) / 2.0 + rest;
-        if past_midpoint < 0.0 || past_midpoint == 0.0 && code % 2 == 0 {
+        if past_midpoint < 0.0 || past_midpoint == 0.0 && code.is_multiple_of(2) {
             break;
         }
         code += 1;
