@@ -44,7 +44,7 @@ $(VENVS)/$(1)/.dlbridge: $(VENVS)/$(1)/.requirements $(WHEELS)/$(2)/.built
 $(WHEELS)/$(2)/.built: INTERPRETER := $(3)
 
 test-$(1): $(VENVS)/$(1)/.dlbridge
-	$(VENVS)/$(1)/bin/python -m pytest --environment $(1) $$(PYTEST_ARGS)
+	$(VENVS)/$(1)/bin/python -m pytest interop/python --environment=$(1) $$(PYTEST_ARGS)
 endef
 
 define missing_environment

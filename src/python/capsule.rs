@@ -8,9 +8,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use super::errors::refusal;
-use super::lifetime::{keeping_exception, owner};
+use super::lifetime::{keeping_exception, owner, while_attached};
 use crate::dlpack::Dialect;
 use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned};
+use crate::storage::{Block, Callback, Owner};
 use crate::{Result, Tensor};
 
 /// What the two ABIs do differently.
@@ -21,6 +22,16 @@ trait Managed: Sized {
     /// # Safety
     /// As for [`Tensor::from_dlpack`].
     unsafe fn import(managed: *mut Self) -> Result<Tensor>;
+
+    /// Like [`import`](Self::import), for a tensor that any producer may have made.
+    ///
+    /// # Safety
+    /// As for [`Tensor::from_dlpack`].
+    #[inline]
+    unsafe fn import_from_python(managed: NonNull<Self>) -> Result<Tensor> {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::import(managed.as_ptr()) }
+    }
 }
 
 impl Managed for DLManagedTensorVersioned {
@@ -42,6 +53,29 @@ impl Managed for DLManagedTensor {
     unsafe fn import(managed: *mut Self) -> Result<Tensor> {
         // SAFETY: passed on to the caller.
         unsafe { Tensor::from_dlpack_legacy(managed) }
+    }
+
+    /// Producers of this age may use the interpreter in their deleter without attaching to it, as
+    /// NumPy 1.23 does, and MXNet and JAX release tensors while detached.
+    unsafe fn import_from_python(managed: NonNull<Self>) -> Result<Tensor> {
+        unsafe fn delete(context: *mut c_void) {
+            let managed = context.cast::<DLManagedTensor>();
+            // SAFETY: the importer owns `managed`.
+            while_attached(|| unsafe { (*managed).deleter.map_or((), |deleter| deleter(managed)) })
+        }
+        // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
+        unsafe {
+            match Block::reclaim_legacy(managed) {
+                Some(ours) => {
+                    std::mem::forget(ours);
+                    Self::import(managed.as_ptr())
+                }
+                None => {
+                    let deleter = Owner::Foreign(Callback::new(managed.as_ptr().cast(), delete));
+                    Tensor::adopt(&managed.read().dl_tensor, Dialect::Legacy, deleter)
+                }
+            }
+        }
     }
 }
 
@@ -136,7 +170,7 @@ pub(super) fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
             if ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED_NAME.as_ptr()) != 0 {
                 return Err(PyErr::fetch(capsule.py()));
             }
-            Ok(M::import(managed.as_ptr().cast())?)
+            Ok(M::import_from_python(managed.cast())?)
         }
     }
     // SAFETY: the name says which struct the capsule holds.

@@ -22,20 +22,27 @@ thread_local! {
     static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Runs `release` with the interpreter attached, from any thread, or not at all after exit.
+#[inline(always)]
+pub(super) fn while_attached(release: impl FnOnce()) {
+    RELEASING.fetch_add(1, SeqCst);
+    // SAFETY: the interpreter is running, and waits for us before it stops.
+    unsafe {
+        if (!EXITING.load(SeqCst) || IS_EXITING_THREAD.get()) && ffi::Py_IsInitialized() != 0 {
+            let state = ffi::PyGILState_Ensure();
+            release();
+            ffi::PyGILState_Release(state);
+        }
+    }
+    RELEASING.fetch_sub(1, SeqCst);
+}
+
 /// Keeps `object` alive. It is released with the interpreter attached, or leaked after exit.
 #[inline]
 pub(super) fn owner(object: Bound<'_, PyAny>) -> Owner {
     unsafe fn release(object: *mut c_void) {
-        RELEASING.fetch_add(1, SeqCst);
-        // SAFETY: the interpreter is running, and waits for us before it stops. We own a reference.
-        unsafe {
-            if (!EXITING.load(SeqCst) || IS_EXITING_THREAD.get()) && ffi::Py_IsInitialized() != 0 {
-                let state = ffi::PyGILState_Ensure();
-                ffi::Py_DECREF(object.cast());
-                ffi::PyGILState_Release(state);
-            }
-        }
-        RELEASING.fetch_sub(1, SeqCst);
+        // SAFETY: we own a reference.
+        while_attached(|| unsafe { ffi::Py_DECREF(object.cast()) })
     }
     // SAFETY: `release` attaches by itself.
     Owner::Foreign(unsafe { Callback::new(object.into_ptr().cast(), release) })

@@ -31,6 +31,7 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit: admit_all,
+        fallback: None,
         deliver: Deliver::ByProtocol(deliver),
     }),
 };

@@ -16,6 +16,10 @@ pub(super) static PROFILE: Profile = Profile {
     package: "jax",
     sources: &[
         ("Array", Intake::With(take)),
+        (
+            "PRNGKeyArray",
+            Intake::Refused { what: "random keys", remedy: "call jax.random.key_data first" },
+        ),
         ("JAXSparse", Intake::Refused { what: "a sparse array", remedy: "call .todense() first" }),
         ("Tracer", Intake::Refused { what: "a traced value", remedy: "convert it outside jit" }),
     ],
@@ -33,14 +37,24 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit,
+        fallback: None,
         deliver: Deliver::ByProtocol(deliver),
     }),
 };
 
 fn take(array: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
+    let name = array.getattr("dtype")?.to_string();
+    let dtype: DType = name.parse().map_err(|_| {
+        refusal(format!(
+            "DLPack cannot describe an array of {name}; cast it to another dtype first"
+        ))
+    })?;
+    if array.getattr("sharding")?.getattr("num_devices")?.gt(1)? {
+        let gathered = import::by_array_method(array)?.tensor;
+        return Ok(Source::built(gathered, "the JAX array lies on several devices"));
+    }
     // JAX exports few of its sub-byte types, but gives all of them to NumPy.
-    let dtype = array.getattr("dtype")?.to_string().parse::<DType>();
-    if dtype.is_ok_and(|dtype| dtype.is_packed() && dtype != DType::F4_E2M1FN) {
+    if dtype.is_packed() && dtype != DType::F4_E2M1FN {
         return Ok(Source::built(
             import::by_array_method(array)?.tensor,
             "JAX cannot export this dtype",

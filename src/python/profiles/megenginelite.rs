@@ -23,11 +23,12 @@ pub(super) static PROFILE: Profile = Profile {
             strides: Strides::Contiguous,
             alignment: Some(1),
             writes: true,
-            dtypes: Some(Cow::Borrowed(dtypes![F32 I8 I16 I32 U8 U16])),
+            dtypes: Some(Cow::Borrowed(dtypes![F32 F16 I8 I16 I32 U8 U16])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
             ranks: 1..=7,
         },
         admit,
+        fallback: None,
         deliver: Deliver::With(deliver),
     }),
 };

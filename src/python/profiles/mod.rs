@@ -70,6 +70,8 @@ pub(super) struct Receiver {
     target: Target,
     /// Refuses what depends on the framework's version or settings.
     admit: fn(Python<'_>, &Source, &Decision<'_>) -> PyResult<()>,
+    /// Stricter needs, which take the place of `target` for what `admit` refuses.
+    fallback: Option<&'static Target>,
     deliver: Deliver,
 }
 
@@ -100,8 +102,20 @@ impl Receiver {
         request: Request,
     ) -> PyResult<Decision<'_>> {
         let decision = Decision::new(&self.target, source, request)?;
-        (self.admit)(py, source, &decision)?;
-        Ok(decision)
+        match (self.admit)(py, source, &decision) {
+            Ok(()) => Ok(decision),
+            Err(refusal) => self.fall_back(source, request, refusal),
+        }
+    }
+
+    #[cold]
+    fn fall_back(
+        &self,
+        source: &Source,
+        request: Request,
+        refusal: PyErr,
+    ) -> PyResult<Decision<'_>> {
+        Ok(Decision::new(self.fallback.ok_or(refusal)?, source, request)?)
     }
 
     #[inline(always)]

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use pyo3::prelude::*;
 
-use super::{Deliver, Intake, Profile, Receiver, admit_all};
+use super::{Deliver, Intake, Profile, Receiver};
 use crate::handover::Source;
 use crate::python::capsule;
+use crate::python::errors::refusal;
 use crate::python::import::{Options, Route};
-use crate::{DeviceKind, MAX_RANK, Strides, Target, Tensor};
+use crate::{Decision, DeviceKind, MAX_RANK, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "mxnet",
@@ -30,7 +31,8 @@ pub(super) static PROFILE: Profile = Profile {
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda])),
             ranks: 0..=MAX_RANK,
         },
-        admit: admit_all,
+        admit,
+        fallback: None,
         deliver: Deliver::With(deliver),
     }),
 };
@@ -53,7 +55,24 @@ fn take(array: &Bound<'_, PyAny>, _: Route, _: Options) -> PyResult<Source> {
     Ok(if is_writable { tensor } else { tensor.to_readonly() }.into())
 }
 
+/// Its usual build counts elements in 32 bits, and checks that only for arrays that it makes.
+fn admit(py: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<()> {
+    let counts_in_64_bits = || {
+        let features = py.import("mxnet.runtime")?.call_method0("Features")?;
+        features.call_method1("is_enabled", ("INT64_TENSOR_SIZE",))?.is_truthy()
+    };
+    let len = source.tensor.len();
+    if len >= i32::MAX as usize && !counts_in_64_bits()? {
+        return Err(refusal(format!(
+            "this build of mxnet cannot count {len} elements; convert the tensor in pieces"
+        )));
+    }
+    Ok(())
+}
+
+/// The kind of array that Gluon expects: `mx.np`'s after `npx.set_np()`, and otherwise `mx.nd`'s.
 fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    py.import("mxnet.ndarray")?
+    let is_numpy_mode = py.import("mxnet.util")?.call_method0("is_np_array")?.is_truthy()?;
+    py.import(if is_numpy_mode { "mxnet.numpy_extension" } else { "mxnet.ndarray" })?
         .call_method1("from_dlpack", (capsule::legacy_with_old_bool(py, tensor)?,))
 }

@@ -10,13 +10,22 @@ use crate::python::errors::refusal;
 use crate::python::import::{self, Options, Route};
 use crate::{DeviceKind, MAX_RANK, Strides, Target, Tensor};
 
+const TABLE: Intake = Intake::Refused { what: "a table", remedy: "pass one column at a time" };
+const SPARSE: Intake =
+    Intake::Refused { what: "a sparse tensor", remedy: "call .to_tensor() first" };
+
 pub(super) static PROFILE: Profile = Profile {
     package: "pyarrow",
     sources: &[
         ("Array", Intake::With(take)),
         ("FixedShapeTensorArray", Intake::With(take_tensors)),
         ("ChunkedArray", Intake::With(take_chunked)),
-        ("Table", Intake::Refused { what: "a table", remedy: "pass one column at a time" }),
+        ("Table", TABLE),
+        ("RecordBatch", TABLE),
+        ("SparseCOOTensor", SPARSE),
+        ("SparseCSFTensor", SPARSE),
+        ("SparseCSCMatrix", SPARSE),
+        ("SparseCSRMatrix", SPARSE),
     ],
     receiver: Some(&Receiver {
         target: Target {
@@ -26,9 +35,11 @@ pub(super) static PROFILE: Profile = Profile {
             writes: false,
             dtypes: Some(Cow::Borrowed(dtypes![F32 F64 F16 I8 I16 I32 I64 U8 U16 U32 U64])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
-            ranks: 0..=MAX_RANK,
+            // It takes a 0-d tensor, and then crashes on comparing it.
+            ranks: 1..=MAX_RANK,
         },
         admit: admit_all,
+        fallback: None,
         deliver: Deliver::With(deliver),
     }),
 };

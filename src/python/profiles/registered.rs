@@ -143,7 +143,7 @@ pub(in crate::python) fn register(
         }
         let deliver = Deliver::Registered(Consumer { receive: receive.unbind(), package });
         let entry = Registered {
-            receiver: Arc::new(Receiver { target, admit: admit_all, deliver }),
+            receiver: Arc::new(Receiver { target, admit: admit_all, fallback: None, deliver }),
             source,
         };
 

@@ -46,6 +46,7 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit: admit_all,
+        fallback: None,
         deliver: Deliver::With(deliver),
     }),
 };

@@ -53,6 +53,7 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit,
+        fallback: None,
         deliver: Deliver::OnStream(current_stream, deliver),
     }),
 };

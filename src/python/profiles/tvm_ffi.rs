@@ -8,32 +8,37 @@ use super::{Deliver, Profile, Receiver};
 use crate::handover::Source;
 use crate::python::capsule;
 use crate::python::errors::refusal;
-use crate::{Decision, MAX_RANK, Strides, Target, Tensor};
+use crate::{DType, Decision, MAX_RANK, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "tvm_ffi",
     sources: &[],
     receiver: Some(&Receiver {
-        target: Target {
-            name: Cow::Borrowed("tvm_ffi"),
-            strides: Strides::Any,
-            alignment: Some(1),
-            writes: true,
-            dtypes: None,
-            devices: None,
-            ranks: 0..=MAX_RANK,
-        },
+        target: target(None),
         admit,
+        fallback: Some(&PACKED),
         deliver: Deliver::With(deliver),
     }),
 };
 
+/// A target that holds only the packed form of a type gets the padded form packed.
+static PACKED: Target = target(Some(Cow::Borrowed(dtypes![F4_E2M1FN F6_E2M3FN F6_E3M2FN])));
+
+const fn target(dtypes: Option<Cow<'static, [DType]>>) -> Target {
+    Target {
+        name: Cow::Borrowed("tvm_ffi"),
+        strides: Strides::Any,
+        alignment: Some(1),
+        writes: true,
+        dtypes,
+        devices: None,
+        ranks: 0..=MAX_RANK,
+    }
+}
+
 fn admit(_: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
-    let (dtype, packed) = (decision.dtype(), decision.dtype().unpadded());
-    match dtype.is_padded() {
-        true => Err(refusal(format!(
-            "tvm_ffi would misread {dtype} as packed; pass dtype= to cast, or pack it with astype(\"{packed}\")"
-        ))),
+    match decision.dtype().is_padded() {
+        true => Err(refusal("tvm_ffi would misread padded elements as packed; pack them first")),
         false => Ok(()),
     }
 }

@@ -51,6 +51,7 @@ pub(in crate::python) static RECEIVER: Receiver = Receiver {
         ranks: 0..=MAX_RANK,
     },
     admit,
+    fallback: None,
     deliver: Deliver::With(|py, tensor| Api::get(py)?.array_over(py, tensor)),
 };
 
