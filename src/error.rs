@@ -177,6 +177,10 @@ pub enum ErrorKind {
     #[error("{call} failed with CUDA error {code}: {problem}")]
     Cuda { call: &'static str, code: u32, problem: String },
 
+    /// A system call failed with this `errno`.
+    #[error("{call} failed: {problem}")]
+    Os { call: &'static str, code: i32, problem: String },
+
     /// A view of packed elements would start inside a byte.
     #[error(
         "a view of packed {dtype} cannot start inside a byte; start on a byte boundary, or cast \

@@ -40,6 +40,8 @@ mod layout;
 mod process_local;
 #[cfg(feature = "python")]
 mod python;
+#[cfg(target_os = "linux")]
+mod shared;
 mod storage;
 mod tensor;
 

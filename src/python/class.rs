@@ -13,7 +13,7 @@ use super::dtype::PyDType;
 use super::errors::{named, raise};
 use super::export::{buffer, dlpack, exchange, interface, values};
 use super::import::{self, Options};
-use super::{lifetime, profiles, settle, streams};
+use super::{lifetime, pickle, profiles, settle, sharing, streams};
 use crate::handover::Source;
 use crate::layout::PerAxis;
 use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
@@ -155,6 +155,12 @@ impl PyTensor {
     #[getter]
     fn is_contiguous(&self) -> bool {
         self.tensor.is_contiguous()
+    }
+
+    /// Whether the tensor is in shared memory, so that multiprocessing sends it without a copy.
+    #[getter]
+    fn is_shared(&self) -> bool {
+        sharing::place_of(&self.tensor).is_some()
     }
 
     /// A view with the axes in reverse order.
@@ -376,6 +382,34 @@ impl PyTensor {
         stream: StreamArgument<'_, 'py>,
     ) -> PyResult<Bound<'py, PyAny>> {
         named("tobytes", || streams::on(stream, || values::to_bytes(py, &self.tensor)))
+    }
+
+    /// The tensor itself if it is in shared memory, and otherwise a copy there. Linux only.
+    fn share_memory(&self, py: Python<'_>) -> PyResult<Tensor> {
+        named("share_memory", || sharing::share(py, &self.tensor))
+    }
+
+    fn _shared_place(&self) -> Option<(i32, usize)> {
+        sharing::place_of(&self.tensor)
+    }
+
+    #[pyo3(signature = (protocol, /))]
+    fn __reduce_ex__<'py>(&self, py: Python<'py>, protocol: u32) -> PyResult<Bound<'py, PyTuple>> {
+        named("pickle", || pickle::reduce(py, &self.tensor, protocol))
+    }
+
+    fn __copy__(&self, py: Python<'_>) -> PyResult<Tensor> {
+        named("copy", || {
+            self.settled(
+                py,
+                Request::new().device(pickle::home(&self.tensor)).copy(CopyMode::Always),
+            )
+        })
+    }
+
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__(&self, _memo: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+        self.__copy__(_memo.py())
     }
 
     /// Exports a DLPack capsule, as the array API standard describes.

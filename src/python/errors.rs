@@ -1,8 +1,8 @@
 //! Our errors as Python exceptions.
 
 use pyo3::exceptions::{
-    PyAttributeError, PyBufferError, PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError,
-    PyValueError,
+    PyAttributeError, PyBufferError, PyIndexError, PyMemoryError, PyOSError, PyRuntimeError,
+    PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -79,6 +79,8 @@ impl From<Error> for PyErr {
         let exception = match error.kind() {
             CopyRequired { .. } => COPY_REQUIRED.raise(message),
             CudaUnavailable { .. } | Cuda { .. } => CUDA.raise(message),
+            // Unmarked, because its message is not its only argument.
+            Os { code, .. } => return PyOSError::new_err((*code, message)),
             AxisOutOfRange { .. } => BAD_AXIS.raise(message),
             OutOfMemory { .. } => PyMemoryError::new_err(message),
             IndexOutOfRange { .. } | IndexCount { .. } | RepeatedEllipsis => {

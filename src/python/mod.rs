@@ -13,7 +13,9 @@ mod import;
 mod lifetime;
 #[cfg(feature = "extension")]
 mod module;
+mod pickle;
 mod profiles;
+mod sharing;
 mod streams;
 mod typestr;
 

@@ -10,12 +10,13 @@ use super::class::PyTensor;
 use super::dtype::PyDType;
 use super::errors::{BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, named, raise};
 use super::import::{self, Options};
+use super::pickle::_unpickle;
 use super::profiles::{self, register};
-use super::{arguments, capsule, lifetime, settle, streams};
+use super::{arguments, capsule, lifetime, settle, sharing, streams};
 use crate::copy::{self, Placement};
 
 use crate::storage::{Contents, DEFAULT_ALIGNMENT};
-use crate::{CopyMode, DType, Device, Request, Tensor, Tolerance};
+use crate::{CopyMode, DType, Device, Request, Tensor, TensorSpec, Tolerance};
 
 type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
@@ -159,6 +160,7 @@ fn allocate(
     dtype: Argument<'_, '_>,
     device: Argument<'_, '_>,
     pinned: bool,
+    shared: bool,
     contents: Contents,
 ) -> PyResult<Tensor> {
     let dtype = dtype.map_or(Ok(DType::F32), arguments::dtype)?;
@@ -172,37 +174,48 @@ fn allocate(
         device => device,
     };
     let (py, shape) = (shape.py(), arguments::shape(shape)?);
+    match device {
+        Device::CPU if shared => return sharing::zeros(py, &shape, dtype),
+        _ if shared => {
+            return Err(raise::<PyValueError>(format!(
+                "memory on {device} cannot be shared between processes; allocate it on the CPU, unpinned"
+            )));
+        }
+        _ => {}
+    }
     let placement = Placement { dtype, device, alignment: DEFAULT_ALIGNMENT };
     streams::bulk(py, 0, &[], device, || placement.allocate(&shape, contents))
 }
 
 /// A contiguous tensor whose elements are yet to be written.
 #[pyfunction]
-#[pyo3(signature = (shape, dtype=None, *, device=None, pinned=false), text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False)")]
+#[pyo3(signature = (shape, dtype=None, *, device=None, pinned=false, shared=false), text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, shared=False)")]
 fn empty(
     shape: &Bound<'_, PyAny>,
     dtype: Argument<'_, '_>,
     device: Argument<'_, '_>,
     pinned: bool,
+    shared: bool,
 ) -> PyResult<Tensor> {
-    named("empty", || allocate(shape, dtype, device, pinned, Contents::Uninitialized))
+    named("empty", || allocate(shape, dtype, device, pinned, shared, Contents::Uninitialized))
 }
 
 /// A contiguous tensor of all-zero bits.
 #[pyfunction]
 #[pyo3(
-    signature = (shape, dtype=None, *, device=None, pinned=false, stream=None),
-    text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, stream=None)"
+    signature = (shape, dtype=None, *, device=None, pinned=false, shared=false, stream=None),
+    text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, shared=False, stream=None)"
 )]
 fn zeros(
     shape: &Bound<'_, PyAny>,
     dtype: Argument<'_, '_>,
     device: Argument<'_, '_>,
     pinned: bool,
+    shared: bool,
     stream: Argument<'_, '_>,
 ) -> PyResult<Tensor> {
     named("zeros", || {
-        streams::on(stream, || allocate(shape, dtype, device, pinned, Contents::Zeros))
+        streams::on(stream, || allocate(shape, dtype, device, pinned, shared, Contents::Zeros))
     })
 }
 
@@ -287,6 +300,20 @@ fn array_equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, equal_nan: bool) -> P
     named("array_equal", || compare(a, b, Tolerance { equal_nan, ..Tolerance::EXACT }, false))
 }
 
+#[pyfunction]
+#[pyo3(signature = (fd, offset, shape, strides, dtype, readonly, /))]
+fn _open_shared(
+    fd: i32,
+    offset: usize,
+    shape: &Bound<'_, PyAny>,
+    strides: Vec<isize>,
+    dtype: &Bound<'_, PyAny>,
+    readonly: bool,
+) -> PyResult<Tensor> {
+    let spec = TensorSpec::new(&arguments::shape(shape)?, arguments::dtype(dtype)?)?;
+    sharing::open(shape.py(), fd, offset, &spec, &strides, readonly)
+}
+
 /// Waits for the GPU, and frees the device and pinned memory that is kept for reuse.
 #[pyfunction]
 fn release_cached_memory(py: Python<'_>) -> PyResult<()> {
@@ -317,9 +344,9 @@ mod _native {
     use super::*;
     #[pymodule_export]
     use super::{
-        Explanation, PyDType, PyTensor, allclose, array_equal, asarray, concat, convert, empty,
-        explain, from_dlpack, frombytes, get_num_threads, register, release_cached_memory,
-        set_num_threads, zeros,
+        _open_shared, _unpickle, Explanation, PyDType, PyTensor, allclose, array_equal, asarray,
+        concat, convert, empty, explain, from_dlpack, frombytes, get_num_threads, register,
+        release_cached_memory, set_num_threads, zeros,
     };
 
     #[pymodule_init]

@@ -4,7 +4,11 @@ mod block;
 mod heap;
 mod owner;
 mod release;
+#[cfg(target_os = "linux")]
+mod segment;
 
 pub(crate) use block::{Block, Description};
 pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, try_with_capacity};
 pub(crate) use owner::{Callback, Owner};
+#[cfg(target_os = "linux")]
+pub(crate) use segment::Segment;

@@ -4,7 +4,7 @@ use super::Tensor;
 use crate::error::during;
 use crate::layout::{self, LayoutBuf, PerAxis, checked_size};
 use crate::storage::Description;
-use crate::{DType, Device, ErrorKind, Index, Layout, Result};
+use crate::{DType, Device, Error, ErrorKind, Index, Layout, Result, TensorSpec};
 
 impl Tensor {
     /// The view that `derive` lays out. It must name only bytes that this tensor has, and give its
@@ -224,6 +224,35 @@ impl Tensor {
                 out.set_contiguous(shape);
                 Ok(())
             })
+        })
+    }
+
+    /// Any layout that stays inside this contiguous tensor's bytes, starting `offset` bytes into
+    /// them. Nothing about the layout is trusted.
+    pub(crate) fn within(
+        &self,
+        offset: usize,
+        spec: &TensorSpec,
+        strides: &[isize],
+    ) -> Result<Self> {
+        let (shape, dtype, nbytes) = (spec.shape(), spec.dtype(), self.nbytes());
+        let is_inside = || {
+            if spec.is_empty() {
+                return Some(offset <= nbytes);
+            }
+            let (low, high) = Layout { shape, strides }.span()?;
+            let position = |element: i128| offset as i128 * 8 + element * dtype.bits() as i128;
+            Some(position(low as i128) >= 0 && position(high as i128 + 1) <= nbytes as i128 * 8)
+        };
+        if shape.len() != strides.len() || is_inside() != Some(true) {
+            return Err(Error::invalid(format!(
+                "{spec} with strides {strides:?} at byte {offset} does not lie within {nbytes} bytes; pass the layout that was sent"
+            )));
+        }
+        self.reinterpret(&[nbytes], DType::U8)?.derive(dtype, |_, out| {
+            out.extend(Layout { shape, strides }.axes());
+            out.offset = offset as isize;
+            Ok(())
         })
     }
 

@@ -1,0 +1,5 @@
+.PHONY: bench-processes
+bench: bench-processes
+
+bench-processes: $(INSTALLED)
+	$(PYTHON) benches/processes.py

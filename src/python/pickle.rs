@@ -1,0 +1,133 @@
+//! The pickled form of a tensor.
+//!
+//! Version 1 is a call to `dlbridge._native._unpickle` with the version and a tuple of: the bytes of
+//! the elements, the dtype's name, the shape, the strides, the device's name, the byte order, and
+//! whether bytes that arrive read-only are to be copied so that the tensor can be written.
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::export::values;
+use super::{settle, streams};
+use crate::layout::PerAxis;
+use crate::{CopyMode, DType, Device, Request, Result, Tensor};
+
+const VERSION: u32 = 1;
+const BYTE_ORDER: &str = if cfg!(target_endian = "little") { "little" } else { "big" };
+/// The first protocol that can send a buffer out of band.
+const BUFFER_PROTOCOL: u32 = 5;
+
+/// Where a copy of `tensor` goes if it is to be as like the original as we can allocate.
+pub(super) fn home(tensor: &Tensor) -> Device {
+    if tensor.device() == Device::PINNED { Device::PINNED } else { tensor.device().for_copies() }
+}
+
+/// Whether the tensor's elements are all that a run of host bytes holds.
+fn is_compact(tensor: &Tensor) -> bool {
+    let fills_last_byte = (tensor.len() % 8 * tensor.dtype().bits()).is_multiple_of(8);
+    tensor.device().is_host_accessible() && tensor.layout().is_dense() && fills_last_byte
+}
+
+fn bytes_of_dense(tensor: &Tensor) -> Result<Tensor> {
+    let mut order: PerAxis<isize> = (0..tensor.ndim() as isize).collect();
+    order.sort_by_key(|&axis| std::cmp::Reverse(tensor.strides()[axis as usize]));
+    tensor.permute(&order)?.reinterpret(&[tensor.nbytes()], DType::U8)
+}
+
+pub(super) fn reduce<'py>(
+    py: Python<'py>,
+    original: &Tensor,
+    protocol: u32,
+) -> PyResult<Bound<'py, PyTuple>> {
+    streams::wait(py, original)?;
+    let tensor = match is_compact(original) {
+        true => original.clone().with_canonical_strides(),
+        false => settle(
+            py,
+            original.clone().into(),
+            Request::new().device(Device::CPU).copy(CopyMode::Always),
+        )?,
+    };
+    let bytes = bytes_of_dense(&tensor)?;
+    let data = match protocol >= BUFFER_PROTOCOL {
+        true => py.import("pickle")?.call_method1(
+            "PickleBuffer",
+            (if original.is_readonly() { bytes.to_readonly() } else { bytes },),
+        )?,
+        false => values::to_bytes(py, &bytes)?,
+    };
+    let is_owed_a_copy = protocol < BUFFER_PROTOCOL && !original.is_readonly();
+    let (shape, strides) = (PyTuple::new(py, tensor.shape())?, PyTuple::new(py, tensor.strides())?);
+    let state = (
+        data,
+        tensor.dtype().to_string(),
+        shape,
+        strides,
+        home(original).to_string(),
+        BYTE_ORDER,
+        is_owed_a_copy,
+    );
+    (py.import("dlbridge._native")?.getattr("_unpickle")?, (VERSION, state)).into_pyobject(py)
+}
+
+#[cfg(feature = "extension")]
+pub(super) use load::_unpickle;
+
+#[cfg(feature = "extension")]
+mod load {
+    use pyo3::exceptions::PyValueError;
+
+    use super::*;
+    use crate::copy::Encoding;
+    use crate::handover::Source;
+    use crate::python::errors::{named, raise};
+    use crate::python::{arguments, import};
+    use crate::{ErrorKind, TensorSpec};
+
+    type State<'py> =
+        (Bound<'py, PyAny>, String, Bound<'py, PyAny>, Bound<'py, PyAny>, String, String, bool);
+
+    #[pyfunction]
+    #[pyo3(signature = (version, state, /))]
+    pub(in crate::python) fn _unpickle(
+        version: &Bound<'_, PyAny>,
+        state: &Bound<'_, PyAny>,
+    ) -> PyResult<Tensor> {
+        named("unpickle", || {
+            if !version.eq(VERSION)? {
+                return Err(raise::<PyValueError>(format!(
+                    "the tensor has pickle version {version}, not {VERSION}; upgrade dlbridge"
+                )));
+            }
+            let damaged =
+                || raise::<PyValueError>("the pickled tensor is damaged; pickle it again");
+            let (data, dtype, shape, strides, device, byte_order, is_owed_a_copy): State<'_> =
+                state.extract().map_err(|_| damaged())?;
+            if !matches!(&*byte_order, "little" | "big") {
+                return Err(damaged());
+            }
+            let (spec, mut steps) =
+                (TensorSpec::new(&arguments::shape(&shape)?, dtype.parse()?)?, PerAxis::new());
+            arguments::integers(&strides, &mut steps)?;
+
+            let bytes = import::bytes_of(&data)?;
+            let (found, expected) = (bytes.nbytes(), spec.nbytes());
+            if found != expected {
+                return Err(crate::Error::from(ErrorKind::SizeMismatch { found, expected }).into());
+            }
+            let tensor = bytes.within(0, &spec, &steps)?;
+            if !tensor.layout().is_dense() {
+                return Err(damaged());
+            }
+            let swapped = byte_order != BYTE_ORDER && spec.dtype().lane().size() > 1;
+            let request = Request::new()
+                .device(device.parse()?)
+                .copy(arguments::copy_mode(is_owed_a_copy.then_some(true)));
+            settle(
+                state.py(),
+                Source { encoding: Encoding { swapped, ..Encoding::PLAIN }, ..tensor.into() },
+                request,
+            )
+        })
+    }
+}

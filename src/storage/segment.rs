@@ -1,0 +1,92 @@
+//! Anonymous shared memory: a sealed `memfd` and its mapping.
+//!
+//! It has no name, so the kernel frees it with its last holder, even one that is killed.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
+use rustix::io::Errno;
+
+use super::try_with_capacity;
+use crate::{Device, Error, ErrorKind, Result};
+
+pub(crate) struct Segment {
+    file: File,
+    mapping: MmapRaw,
+    /// The file's device and inode, which all mappings of it have in common.
+    identity: (u64, u64),
+}
+
+fn failure(call: &'static str, bytes: usize, error: impl Into<io::Error>) -> Error {
+    let error = error.into();
+    let remedy = match Errno::from_io_error(&error) {
+        Some(Errno::NOMEM | Errno::NOSPC | Errno::FBIG) => {
+            return ErrorKind::OutOfMemory { bytes, device: Device::CPU }.into();
+        }
+        Some(Errno::MFILE | Errno::NFILE) => {
+            "each shared tensor holds a file descriptor, so keep fewer, or raise the limit with ulimit -n"
+        }
+        _ => "check the descriptor, and that this process may use memfd",
+    };
+    ErrorKind::Os {
+        call,
+        code: error.raw_os_error().unwrap_or(0),
+        problem: format!("{error}; {remedy}"),
+    }
+    .into()
+}
+
+impl Segment {
+    /// At least `bytes` of zeros.
+    pub(crate) fn create(bytes: usize) -> Result<Self> {
+        // The kernel would grant any size, and kill us when it is used. Ordinary memory is refused.
+        std::hint::black_box(try_with_capacity::<u8>(bytes)?);
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(
+            memfd_create("dlbridge", flags)
+                .map_err(|error| failure("memfd_create", bytes, error))?,
+        );
+        file.set_len(bytes.max(1) as u64).map_err(|error| failure("ftruncate", bytes, error))?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .map_err(|error| failure("fcntl", bytes, error))?;
+        Self::open(file.into(), false)
+    }
+
+    /// Maps the whole of a file that cannot shrink. If it could, reading it could raise SIGBUS.
+    pub(crate) fn open(descriptor: OwnedFd, readonly: bool) -> Result<Self> {
+        let file = File::from(descriptor);
+        if !fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+            return Err(Error::invalid(
+                "a peer could shrink this file under its mapping; pass a memfd sealed with F_SEAL_SHRINK",
+            ));
+        }
+        let metadata = file.metadata().map_err(|error| failure("fstat", 0, error))?;
+        let options = MmapOptions::new();
+        let mapping =
+            if readonly { options.map_raw_read_only(&file) } else { options.map_raw(&file) };
+        let mapping = mapping.map_err(|error| failure("mmap", metadata.len() as usize, error))?;
+        Ok(Self { file, mapping, identity: (metadata.dev(), metadata.ino()) })
+    }
+
+    pub(crate) fn data(&self) -> *mut u8 {
+        self.mapping.as_mut_ptr()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.mapping.len()
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// How far `other` is mapped from this, if both map the same memory.
+    pub(crate) fn distance_to(&self, other: &Self) -> Option<usize> {
+        (self.identity == other.identity)
+            .then(|| other.data().addr().wrapping_sub(self.data().addr()))
+    }
+}
