@@ -23,9 +23,8 @@ impl<T: Default + Sync> ProcessLocal<T> {
         loop {
             let seen = self.current.load(Ordering::Acquire);
             // SAFETY: only leaked boxes are stored, and none is freed once stored.
-            if let Some((_, value)) =
-                unsafe { seen.as_ref() }.filter(|(owner, _)| *owner == process)
-            {
+            let current = unsafe { seen.as_ref() };
+            if let Some((_, value)) = current.filter(|(owner, _)| *owner == process) {
                 return value;
             }
             let fresh = Box::into_raw(Box::new((process, T::default())));

@@ -170,8 +170,8 @@ impl Tensor {
     /// # Errors
     /// If there are not exactly as many bytes as the tensor needs.
     pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Self> {
-        // SAFETY: the borrowed tensor is only read, and is gone before this returns.
         during("from_bytes", || {
+            // SAFETY: the borrowed tensor is only read, and is gone before this returns.
             unsafe { Self::borrowing(bytes.as_ptr().cast_mut(), bytes.len(), shape, dtype) }?.copy()
         })
     }

@@ -22,7 +22,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// The value that `lane` stores as the low bits of `bits`.
+    /// The value that `lane` stores as the low bits of `bits`. The others are ignored.
     pub(crate) fn decode(lane: Lane, bits: u128) -> Self {
         let unused = 128 - lane.bits();
         match lane {

@@ -91,12 +91,11 @@ impl Tensor {
         during("as_bytes", || {
             self.require_host()?;
             self.require_contiguous()?;
+            if self.is_empty() {
+                return Ok(&[][..]);
+            }
             // SAFETY: a contiguous tensor that has elements has `nbytes` at its data pointer.
-            Ok(if self.is_empty() {
-                &[]
-            } else {
-                unsafe { slice::from_raw_parts(self.data_ptr(), self.nbytes()) }
-            })
+            Ok(unsafe { slice::from_raw_parts(self.data_ptr(), self.nbytes()) })
         })
     }
 
@@ -182,11 +181,7 @@ impl Tensor {
             )
         };
         let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)) >> shift;
-        let is_lone_narrow_lane = format.bits() < 8;
-        Scalar::decode(
-            format,
-            if is_lone_narrow_lane { bits & ((1 << format.bits()) - 1) } else { bits },
-        )
+        Scalar::decode(format, bits)
     }
 
     /// Gives back the `Vec` that the tensor was made from, if this is its only handle and shows it
