@@ -10,7 +10,9 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::{ffi, wrap_pyfunction};
 
+use crate::ffi::DlpackFlags;
 use crate::storage::{Callback, Owner};
+use crate::{Result, Tensor};
 
 /// Set once the interpreter has begun to exit. A thread that asks for it after that point can be
 /// stopped for good, and one that a framework then joins would hang the process.
@@ -46,6 +48,22 @@ pub(super) fn owner(object: Bound<'_, PyAny>) -> Owner {
     }
     // SAFETY: `release` attaches by itself.
     Owner::Foreign(unsafe { Callback::new(object.into_ptr().cast(), release) })
+}
+
+/// The same elements, under an owner that never makes a detached thread wait for the interpreter.
+pub(super) fn released_without_waiting(tensor: Tensor) -> Result<Tensor> {
+    let (raw, mut flags) = (*tensor.as_dl_tensor(), DlpackFlags::empty());
+    flags.set(DlpackFlags::READ_ONLY, tensor.is_readonly());
+    flags.set(DlpackFlags::IS_SUBBYTE_TYPE_PADDED, tensor.dtype().is_padded());
+    let release = move || {
+        // SAFETY: this may be asked on any thread at any time.
+        if unsafe { ffi::PyGILState_Check() } == 0 {
+            // If no thread can be started, the tensor is dropped here after all.
+            let _ = std::thread::Builder::new().spawn(move || drop(tensor));
+        }
+    };
+    // SAFETY: `release` holds the tensor, and so its shape, its strides and its elements.
+    unsafe { Tensor::from_foreign(&raw, flags, release) }
 }
 
 #[pyfunction]

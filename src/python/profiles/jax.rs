@@ -16,6 +16,8 @@ pub(super) static PROFILE: Profile = Profile {
     package: "jax",
     sources: &[
         ("Array", Intake::With(take)),
+        // Its `__name__` where it is defined in C++.
+        ("jaxlib._jax.Array", Intake::With(take)),
         (
             "PRNGKeyArray",
             Intake::Refused { what: "random keys", remedy: "call jax.random.key_data first" },

@@ -7,9 +7,9 @@ use pyo3::prelude::*;
 
 use super::{Deliver, Intake, Profile, Receiver, admit_all};
 use crate::handover::Source;
-use crate::python::capsule;
 use crate::python::errors::refusal;
 use crate::python::import::{self, Options, Route};
+use crate::python::{capsule, lifetime};
 use crate::{DeviceKind, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
@@ -49,6 +49,7 @@ fn take(object: &Bound<'_, PyAny>, _: Route, options: Options) -> PyResult<Sourc
 }
 
 fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    py.import("megengine.utils.dlpack")?
-        .call_method1("from_dlpack", (capsule::legacy(py, tensor)?,))
+    // It frees tensors on workers, which it waits for while it holds the interpreter.
+    let capsule = capsule::legacy(py, lifetime::released_without_waiting(tensor)?)?;
+    py.import("megengine.utils.dlpack")?.call_method1("from_dlpack", (capsule,))
 }

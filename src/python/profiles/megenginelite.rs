@@ -23,7 +23,8 @@ pub(super) static PROFILE: Profile = Profile {
             strides: Strides::Contiguous,
             alignment: Some(1),
             writes: true,
-            dtypes: Some(Cow::Borrowed(dtypes![F32 F16 I8 I16 I32 U8 U16])),
+            // Its layouts can name float16, but its tensors cannot be made with it.
+            dtypes: Some(Cow::Borrowed(dtypes![F32 I8 I16 I32 U8 U16])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
             ranks: 1..=7,
         },

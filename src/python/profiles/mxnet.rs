@@ -9,7 +9,7 @@ use crate::handover::Source;
 use crate::python::capsule;
 use crate::python::errors::refusal;
 use crate::python::import::{Options, Route};
-use crate::{Decision, DeviceKind, MAX_RANK, Strides, Target, Tensor};
+use crate::{Decision, Device, DeviceKind, MAX_RANK, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "mxnet",
@@ -72,7 +72,18 @@ fn admit(py: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<()> {
 
 /// The kind of array that Gluon expects: `mx.np`'s after `npx.set_np()`, and otherwise `mx.nd`'s.
 fn deliver(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let is_numpy_mode = py.import("mxnet.util")?.call_method0("is_np_array")?.is_truthy()?;
-    py.import(if is_numpy_mode { "mxnet.numpy_extension" } else { "mxnet.ndarray" })?
-        .call_method1("from_dlpack", (capsule::legacy_with_old_bool(py, tensor)?,))
+    // Its oneDNN operators fail on a NULL address, even if there are no elements.
+    let tensor = match tensor.data_ptr().is_null() && tensor.device() == Device::CPU {
+        true => Tensor::zeros(&[1], tensor.dtype())?
+            .broadcast_to(tensor.shape())?
+            .with_canonical_strides(),
+        false => tensor,
+    };
+    let array = py
+        .import("mxnet.ndarray")?
+        .call_method1("from_dlpack", (capsule::legacy_with_old_bool(py, tensor)?,))?;
+    match py.import("mxnet.util")?.call_method0("is_np_array")?.is_truthy()? {
+        true => array.call_method0("as_np_ndarray"),
+        false => Ok(array),
+    }
 }

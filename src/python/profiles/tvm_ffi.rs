@@ -22,7 +22,8 @@ pub(super) static PROFILE: Profile = Profile {
 };
 
 /// A target that holds only the packed form of a type gets the padded form packed.
-static PACKED: Target = target(Some(Cow::Borrowed(dtypes![F4_E2M1FN F6_E2M3FN F6_E3M2FN])));
+static PACKED: Target =
+    target(Some(Cow::Borrowed(dtypes![F4_E2M1FN F6_E2M3FN F6_E3M2FN I1 I2 I4 U1 U2 U4])));
 
 const fn target(dtypes: Option<Cow<'static, [DType]>>) -> Target {
     Target {
