@@ -1,2 +1,46 @@
+import importlib.util
+import os
+
+import pytest
+
+# What each of the Makefile's environments must hold, so that a broken one cannot pass by skipping.
+ENVIRONMENTS = {
+    "main": "numpy ml_dtypes torch jax pyarrow tvm_ffi PIL scipy array_api_strict",
+    "mxnet": "numpy mxnet dgl",
+    "tensorflow": "numpy ml_dtypes tensorflow",
+    "megengine": "numpy megengine megenginelite",
+}
+
+os.environ["DGLBACKEND"] = "mxnet" if importlib.util.find_spec("mxnet") else "pytorch"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# These suites are about host memory, also on a machine that has a GPU.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+
+
 def pytest_addoption(parser):
-    parser.addoption("--environment", help="fail if a framework of this environment is missing")
+    parser.addoption(
+        "--environment", choices=ENVIRONMENTS, help="fail if one of its frameworks is missing"
+    )
+
+
+def pytest_sessionstart(session):
+    required = ENVIRONMENTS.get(session.config.getoption("--environment", None), "").split()
+    if missing := [name for name in required if not importlib.util.find_spec(name)]:
+        raise pytest.UsageError(f"the environment lacks {', '.join(missing)}")
+
+
+def framework_fixture(name):
+    return pytest.fixture(name=name)(lambda: pytest.importorskip(name))
+
+
+torch = framework_fixture("torch")
+jax = framework_fixture("jax")
+tensorflow = framework_fixture("tensorflow")
+mxnet = framework_fixture("mxnet")
+dgl = framework_fixture("dgl")
+pyarrow = framework_fixture("pyarrow")
+tvm_ffi = framework_fixture("tvm_ffi")
+megengine = framework_fixture("megengine")
+megenginelite = framework_fixture("megenginelite")
+ml_dtypes = framework_fixture("ml_dtypes")

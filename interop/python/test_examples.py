@@ -1,14 +1,21 @@
-"""The programs in examples/ run."""
+"""The programs in examples/ and benches/ run."""
 
 import runpy
-from pathlib import Path
+import subprocess
+import sys
 
-import pytest
+from support import ROOT
 
 
-def test_demo_shows_one_address(capsys):
-    pytest.importorskip("torch")
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/demo.py"), run_name="__main__")
+def test_demo_shows_one_address(torch, capsys):
+    runpy.run_path(str(ROOT / "examples/demo.py"), run_name="__main__")
     addresses = [word for word in capsys.readouterr().out.split() if word.startswith("0x")]
     assert len(addresses) == 4
     assert len(set(addresses)) == 1
+
+
+def test_benchmarks_run(torch, tmp_path):
+    chart = tmp_path / "chart.svg"
+    command = [sys.executable, ROOT / "benches/run.py", "--smoke", "--chart", chart]
+    assert subprocess.check_output(command, text=True).count("geometric mean") == 3
+    assert "transpose f32" in chart.read_text()

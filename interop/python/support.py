@@ -1,0 +1,47 @@
+"""Helpers that several test files share."""
+
+import gc
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+
+
+def placed(array, offset=0):
+    """A contiguous copy that starts `offset` bytes past a multiple of 64."""
+    raw = np.zeros(array.nbytes + 64 + offset, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, raw, -raw.ctypes.data % 64 + offset)
+    copy[...] = array
+    return copy
+
+
+def assert_same(found, expected):
+    """Shape, dtype and values are equal."""
+    found = np.asarray(found)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(found, expected)
+
+
+def run_python(program, env=None):
+    """The output of a program that must exit cleanly in a fresh interpreter."""
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
+    assert result.returncode == 0, result.stderr
+    assert "panicked" not in result.stderr
+    assert "Exception ignored" not in result.stderr
+    return result.stdout.strip()
+
+
+def eventually(condition):
+    """Whether the condition comes to hold. Some frameworks free memory from a worker thread."""
+    for _ in range(200):
+        if condition():
+            return True
+        gc.collect()
+        time.sleep(0.01)
+    return False

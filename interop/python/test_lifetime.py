@@ -1,0 +1,201 @@
+"""Ownership, interpreter exit, forks and threads."""
+
+import os
+import pickle
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from frameworks import TARGETS, usable
+from support import assert_same, run_python
+
+import dlbridge
+
+
+def test_import_and_use_load_no_framework():
+    program = """
+        import sys
+        before = set(sys.modules)
+        import dlbridge
+        dlbridge.asarray([1, 2]).astype("bfloat16").tolist()
+        loaded = {name.split(".")[0] for name in set(sys.modules) - before}
+        print(*sorted(loaded - sys.stdlib_module_names))
+    """
+    assert run_python(program) == "dlbridge"
+
+
+def test_clean_exit_with_tensors_alive():
+    program = f"""
+        import atexit, sys, threading, numpy, dlbridge
+        alive = [dlbridge.asarray(bytearray(8)), dlbridge.asarray(numpy.ones(8)).__dlpack__()]
+        for target in {[target.name for target in usable(TARGETS)]}:
+            there = dlbridge.convert(numpy.ones((64, 64), "float32"), target)
+            alive += [there, dlbridge.asarray(there)[1:], dlbridge.convert(there, "numpy")]
+        alive.append(alive)
+        sys.alive = alive
+        atexit.register(lambda: print(dlbridge.asarray(numpy.ones(1)).item()))
+
+        def copy_for_ever(source=numpy.ones((1024, 1024))):
+            while True:
+                dlbridge.asarray(source).T.copy()
+        threading.Thread(target=copy_for_ever, daemon=True).start()
+    """
+    assert run_python(program).endswith("1.0")
+
+
+@pytest.mark.parametrize(
+    ("needs", "step"),
+    [
+        ("numpy", "dlbridge.from_dlpack(numpy.from_dlpack(x))"),
+        ("numpy", "dlbridge.convert(x, 'numpy')"),
+        ("numpy", "dlbridge.asarray(memoryview(x))"),
+        ("numpy", "x[::-1]"),
+        ("torch", "dlbridge.convert(x, 'torch')"),
+    ],
+)
+def test_a_million_round_trips_are_released(needs, step):
+    pytest.importorskip(needs)
+    program = f"""
+        import weakref, numpy, dlbridge
+        root = numpy.ones(4)
+        x, reference = dlbridge.asarray(root), weakref.ref(root)
+        del root
+        for _ in range(1_000_000):
+            x = {step}
+        assert reference() is not None
+        del x
+        print(reference())
+    """
+    assert run_python(program) == "None"
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda t: t[1:].T,
+        lambda t: t.__dlpack__(),
+        lambda t: t.__dlpack__(max_version=(1, 0)),
+        memoryview,
+        np.asarray,
+        iter,
+    ],
+)
+def test_last_holder_releases_the_owner(holder):
+    array = np.ones(4)
+    reference, held = weakref.ref(array), holder(dlbridge.from_dlpack(array))
+    del array
+    assert reference() is not None
+    del held
+    assert reference() is None
+
+
+def test_calls_and_refusals_leak_no_references():
+    array = np.ones((2, 3))
+    tensor = dlbridge.asarray(array)
+
+    def work():
+        dlbridge.convert(array, "numpy", dtype="float32")
+        dlbridge.explain(array, "numpy")
+        dlbridge.concat([array, tensor]).tolist()
+        memoryview(tensor).release()
+        for refused in (
+            lambda: dlbridge.convert(array, "numpy", dtype="int8", copy=False),
+            lambda: dlbridge.concat([array, tensor.T]),
+            lambda: dlbridge.asarray([array, "text"]),
+        ):
+            try:
+                refused()
+            except (BufferError, ValueError):
+                continue
+            raise AssertionError
+
+    def counts():
+        return [sys.getrefcount(x) for x in (array, array.dtype, tensor, dlbridge.Tensor)]
+
+    work()
+    references, blocks = counts(), sys.getallocatedblocks()
+    for _ in range(5000):
+        work()
+    assert counts() == references
+    assert sys.getallocatedblocks() - blocks < 1000
+
+
+def test_copies_work_in_a_child_forked_after_the_pool_was_used():
+    program = """
+        import os, signal, numpy, dlbridge
+        dlbridge.set_num_threads(4)
+        array = numpy.arange(1 << 22, dtype="float32").reshape(2048, 2048)
+
+        def copies():
+            return numpy.array_equal(dlbridge.asarray(array).T.copy(), array.T)
+
+        assert copies()
+        if (child := os.fork()) == 0:
+            signal.alarm(120)
+            os._exit(0 if copies() else 1)
+        print(os.waitpid(child, 0)[1], copies())
+    """
+    assert run_python(program) == "0 True"
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda t: t.T.copy(),
+        lambda t: t.astype("float16"),
+        lambda t: t.fill(1),
+        lambda t: t.copy_from(t.T),
+        lambda t: t.tobytes(),
+        lambda t: dlbridge.concat([t, t]),
+        lambda t: dlbridge.allclose(t, t),
+    ],
+)
+def test_large_work_releases_the_gil(operation):
+    tensor, go, ran = dlbridge.zeros((1024, 1024)), threading.Event(), []
+    operation(tensor)
+    interval = sys.getswitchinterval()
+    # With this interval, the other thread runs only if this one gives the GIL up.
+    sys.setswitchinterval(1000)
+    try:
+        other = threading.Thread(target=lambda: ran.append(go.wait()))
+        other.start()
+        go.set()
+        for _ in range(1000):
+            if not ran:
+                operation(tensor)
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_threads_copy_at_once():
+    array = np.arange(1 << 20, dtype=np.int32).reshape(1024, 1024)
+    with ThreadPoolExecutor(4) as pool:
+        for copy in pool.map(lambda _: dlbridge.asarray(array).T.copy(), range(16)):
+            assert_same(copy, array.T)
+
+
+def test_number_of_threads():
+    program = """
+        import dlbridge
+        print(dlbridge.get_num_threads())
+        dlbridge.set_num_threads(1)
+        print(dlbridge.get_num_threads())
+    """
+    assert run_python(program, {**os.environ, "DLBRIDGE_NUM_THREADS": "5"}).split() == ["5", "1"]
+    with pytest.raises(ValueError, match="1 or more"):
+        dlbridge.set_num_threads(0)
+
+
+@pytest.mark.parametrize(
+    "operation", [lambda t: t.T.reshape(6, copy=False), lambda t: t.squeeze(5), lambda t: t[9]]
+)
+def test_errors_cross_to_other_processes(operation):
+    with pytest.raises((ValueError, IndexError)) as caught:
+        operation(dlbridge.zeros((2, 3)))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (type(error), error.args) == (caught.type, caught.value.args)
