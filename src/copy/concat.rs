@@ -69,6 +69,7 @@ pub(crate) fn concat(
                 "the tensors are on {ours} and {theirs}; name the device for the result"
             )));
         }
+        part.require_uncaptured()?;
         shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
     }
 

@@ -53,6 +53,7 @@ impl Tensor {
     pub(crate) fn duplicate(&self, encoding: Encoding, placement: Placement) -> Result<Self> {
         check_cast(encoding.dtype_of(self), placement.dtype)?;
         self.require_reachable()?;
+        self.require_uncaptured()?;
         let copy = placement.allocate(self.shape(), Contents::Uninitialized)?;
         // SAFETY: the copy is new, and ours alone.
         unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;

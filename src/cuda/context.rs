@@ -63,9 +63,18 @@ impl Context {
         Ok(active)
     }
 
-    /// A context for work that any will do. Starting a new one would take memory on its device.
+    /// A context for work that belongs to no device: the caller's, or else one that is active.
+    /// Starting a new one would take memory on its device.
     pub(super) fn any() -> Result<&'static Self> {
-        Self::active()?.first().copied().map_or_else(|| Self::of(0), Ok)
+        let (active, mut current) = (Self::active()?, ptr::null_mut());
+        // SAFETY: the output is ours.
+        unsafe { call!(Driver::get()?, cuCtxGetCurrent(&mut current)) }?;
+        for &context in &active {
+            if context.handle()? == current {
+                return Ok(context);
+            }
+        }
+        active.first().copied().map_or_else(|| Self::of(0), Ok)
     }
 
     fn device(&self) -> Result<i32> {

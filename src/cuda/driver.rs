@@ -61,6 +61,7 @@ entry_points! {
     cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
     cuCtxPushCurrent_v2(Handle);
     cuCtxPopCurrent_v2(*mut Handle);
+    cuCtxGetCurrent(*mut Handle);
     cuCtxSynchronize();
     cuThreadExchangeStreamCaptureMode(*mut c_uint);
     cuStreamGetCtx(Handle, *mut Handle);

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use super::context::Context;
 use super::driver::{Driver, call, code};
-use super::{lock, pending};
+use super::{Stream, lock, pending};
 use crate::error::during;
 use crate::{Device, DeviceKind, ErrorKind, Result};
 
@@ -149,7 +149,7 @@ impl Space {
         }
     }
 
-    fn obtain(self, size: usize, users: Users) -> Result<Option<Chunk>> {
+    fn obtain(self, size: usize) -> Result<Option<Chunk>> {
         let is_full = |pool: &mut Pool| {
             total(&pool.quarantined) >= QUARANTINE_BYTES
                 || pool.quarantined.len() >= QUARANTINE_BLOCKS
@@ -157,7 +157,8 @@ impl Space {
         if let Some(chunk) = self.take_idle(size) {
             return Ok(Some(chunk));
         }
-        if users == Users::Anyone && self.pool(is_full) {
+        // Waiting for a whole context would break a capture in it.
+        if self.pool(is_full) && !Stream::is_chosen_capturing(self.context()?)? {
             self.end_quarantine()?;
             if let Some(chunk) = self.take_idle(size) {
                 return Ok(Some(chunk));
@@ -171,8 +172,9 @@ impl Space {
     }
 }
 
-/// Waits for the GPU, then gives the driver back all the device and pinned memory that dlbridge has
-/// kept for reuse, and releases producers' tensors that were waiting for a copy to finish.
+/// Waits for the GPU, then gives the driver back the device and pinned memory in dlbridge's pools,
+/// and releases producers' tensors that were waiting for a copy to finish. The staging buffers,
+/// 64 MiB at most, are kept.
 ///
 /// It does nothing if CUDA has not been used.
 pub fn release_cached_memory() -> Result<()> {
@@ -210,7 +212,7 @@ impl Allocation {
         // Eight sizes to each doubling, so that similar requests share blocks and waste little.
         let padded = bytes + alignment.saturating_sub(ALIGNMENT);
         let size = padded.checked_next_multiple_of(((1 << padded.ilog2()) / 8).max(2 * ALIGNMENT));
-        let chunk = size.map(|size| space.obtain(size, users)).transpose()?.flatten();
+        let chunk = size.map(|size| space.obtain(size)).transpose()?.flatten();
         let chunk = chunk.ok_or(ErrorKind::OutOfMemory { bytes, device: space.device() })?;
         allocation.chunk = Some(chunk);
         Ok((

@@ -29,11 +29,13 @@ fn meeting_place(device: Device, stream: Stream) -> Result<Option<Current>> {
     if !is_usable(device.index()) {
         return Ok(None);
     }
+    let own = || Context::of(device.index());
     let context = match device.kind() {
-        DeviceKind::Cuda => None,
-        _ => stream.context()?,
+        DeviceKind::Cuda => own(),
+        DeviceKind::CudaHost => stream.context()?.map_or_else(Context::any, Ok),
+        _ => stream.context()?.map_or_else(own, Ok),
     };
-    context.map_or_else(|| Context::of(device.index()), Ok)?.enter().map(Some)
+    context?.enter().map(Some)
 }
 
 impl Pending {

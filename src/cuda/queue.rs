@@ -25,6 +25,20 @@ fn during_capture(problem: &str) -> Error {
     ))
 }
 
+impl Pending {
+    /// Refuses a copy of memory that was handed over during a capture. We cannot ask whether that
+    /// capture has ended, but a caller who chooses a stream knows.
+    pub(crate) fn require_uncaptured(&self) -> Result<()> {
+        if Stream::chosen().is_none() && self.snapshot().iter().any(|work| work.event.is_captured())
+        {
+            return Err(during_capture(
+                "the tensor came from a CUDA graph capture, so name the stream that replays it",
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl Queue {
     /// The queues of the devices that one copy involves. The chosen stream serves its own device,
     /// and any other uses its legacy stream.
@@ -69,13 +83,8 @@ impl Queue {
         let submission = Submission { current: self.context.enter()?, stream: self.stream };
         let Submission { current, stream } = &submission;
         let earlier: Vec<_> = memories.iter().flat_map(|pending| pending.snapshot()).collect();
+        memories.iter().try_for_each(|pending| pending.require_uncaptured())?;
         for work in &earlier {
-            // We cannot ask whether that capture has ended, but a caller who names a stream knows.
-            if work.event.is_captured() && Stream::chosen().is_none() {
-                return Err(during_capture(
-                    "the tensor came from a CUDA graph capture, so name the stream that replays it",
-                ));
-            }
             work.event.order_before(current, *stream, Capture::None)?;
         }
         enqueue(&submission)?;

@@ -97,6 +97,12 @@ impl Stream {
         CHOSEN.get().is_some_and(|(_, is_named)| is_named)
     }
 
+    /// Whether a capture forbids work on the chosen stream, or else on `context`'s legacy stream.
+    pub(super) fn is_chosen_capturing(context: &'static Context) -> Result<bool> {
+        let stream = Self::chosen().unwrap_or(Self::LEGACY);
+        Ok(stream.capture(&stream.context()?.unwrap_or(context).enter()?)? != Capture::None)
+    }
+
     /// The context that the stream belongs to. `None` for the default streams, which all have.
     pub(super) fn context(self) -> Result<Option<&'static Context>> {
         if self == Self::LEGACY || self == Self::PER_THREAD {

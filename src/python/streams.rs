@@ -86,8 +86,9 @@ pub(super) fn bulk<T: Send>(
 #[cold]
 pub(super) fn arrive(source: &Source, consumer: Option<isize>) -> PyResult<()> {
     let stream = consumer.map(from_number).transpose()?;
-    // Pinned producers take no stream, and a consumer that passes -1 orders its own work.
-    if source.tensor.device().kind() != DeviceKind::CudaHost && stream != Some(None) {
+    // DLPack has no stream for pinned memory, and a consumer that passes -1 orders its own work.
+    let is_known = source.stream.is_some() || source.tensor.device().kind() != DeviceKind::CudaHost;
+    if is_known && stream != Some(None) {
         source.tensor.arrived_on(source.stream.or(stream.flatten()).unwrap_or(Stream::LEGACY))?;
     }
     Ok(stream.flatten().map_or(Ok(()), |stream| source.tensor.order_before(stream))?)

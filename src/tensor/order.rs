@@ -54,6 +54,12 @@ impl Tensor {
         self.block.pending_if_any().map_or(Ok(()), |pending| pending.synchronize())
     }
 
+    /// For a copy to call before it allocates, since that may wait for the GPU and break a capture.
+    #[inline]
+    pub(crate) fn require_uncaptured(&self) -> Result<()> {
+        self.block.pending_if_any().map_or(Ok(()), |pending| pending.require_uncaptured())
+    }
+
     #[inline]
     pub(crate) fn has_pending(&self) -> bool {
         self.block.pending_if_any().is_some_and(|pending| !pending.is_idle())

@@ -1,0 +1,63 @@
+# test-cuda-sim  the CUDA tests, on the simulated driver
+# test-ptx       the committed PTX is what kernels.cu compiles to, and it assembles
+# test-cuda      the same tests and those with torch, CuPy and JAX, on this machine's GPU
+# ptx            compiles kernels.cu to the committed PTX
+# gpu-bundle     the tests and the benchmark for a GPU machine without Rust or a network, in dist/
+
+.PHONY: test-cuda-sim test-ptx test-cuda ptx gpu-bundle
+test: test-cuda-sim test-ptx
+
+CUDA_VENV := $(VENVS)/cuda
+CUDA_TOOLS := $(CUDA_VENV)/.requirements
+NVIDIA := $(CUDA_VENV)/packages/nvidia
+BUILD_PTX := PYTHONPATH=$(CUDA_VENV)/packages $(CUDA_VENV)/bin/python scripts/build_ptx.py
+
+# Apart from the main environment, where torch has other versions of these packages.
+$(CUDA_TOOLS): interop/cuda/tools.txt | $(TOOLS)
+	rm -rf $(CUDA_VENV)
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/python -m pip install --quiet --no-deps --target $(CUDA_VENV)/packages --requirement $<
+	touch $@
+
+ptx: $(CUDA_TOOLS)
+	$(BUILD_PTX)
+
+test-ptx: $(CUDA_TOOLS)
+	$(BUILD_PTX) --check
+	$(NVIDIA)/cuda_nvcc/bin/ptxas --warning-as-error --gpu-name sm_50 -o /dev/null src/cuda/kernels.ptx
+	$(NVIDIA)/cu13/bin/ptxas --warning-as-error --gpu-name sm_90 -o /dev/null src/cuda/kernels.ptx
+
+SIM_BUILD := $(abspath $(CARGO_TARGET_DIR))/cuda-sim
+SIMULATOR := $(SIM_BUILD)/libcuda.so.1
+SIM_FLAGS := -std=c++20 -O1 -g1 -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -fcf-protection=none \
+	-Wall -Wextra -Werror -isystem $(NVIDIA)/cuda_runtime/include
+
+$(SIM_BUILD)/kernels.o: src/cuda/kernels.cu
+$(SIM_BUILD)/kernels.o: SIM_FLAGS += -fsanitize=thread,alignment -Wno-unknown-pragmas
+
+$(SIM_BUILD)/%.o: interop/cuda/sim/%.cpp $(wildcard interop/cuda/sim/*.h) $(CUDA_TOOLS)
+	@mkdir -p $(@D)
+	$(CXX) $(SIM_FLAGS) -c $< -o $@
+
+$(SIMULATOR): $(patsubst interop/cuda/sim/%.cpp,$(SIM_BUILD)/%.o,$(wildcard interop/cuda/sim/*.cpp))
+	$(CXX) -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,--no-undefined $^ -o $@
+
+test-cuda-sim: $(INSTALLED) $(SIMULATOR)
+	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)
+
+test-cuda: $(INSTALLED)
+	$(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)
+
+BUNDLE := $(CARGO_TARGET_DIR)/gpu-bundle
+BUNDLE_PYTHON = $(lastword $(shell scripts/find-python $(VENVS)/bundle 3.12))
+
+gpu-bundle: $(TOOLS)
+	@test -n "$(BUNDLE_PYTHON)" || { echo "The bundle needs Python 3.12" >&2; false; }
+	$(MAKE) $(WHEELS)/3.12/.built INTERPRETER=$(BUNDLE_PYTHON)
+	rm -rf $(BUNDLE)
+	$(BUNDLE_PYTHON) -m pip install --quiet --no-compile --target $(BUNDLE)/packages \
+		$(WHEELS)/3.12/*.whl $$(grep '^pytest==' interop/python/environments/main.txt)
+	cp interop/cuda/*.py $(BUNDLE)
+	mkdir -p dist
+	tar --create --gzip --file dist/gpu-bundle.tar.gz --directory $(dir $(BUNDLE)) gpu-bundle
+	test $$(du -sk $(BUNDLE) | cut -f1) -lt 51200

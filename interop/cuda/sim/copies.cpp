@@ -1,0 +1,98 @@
+// The driver's own copies and fills.
+
+#include <cstring>
+
+#include "sim.h"
+
+using namespace sim;
+
+namespace {
+
+// One side of a copy, and what the call says that it is.
+struct Range {
+    uintptr_t address;
+    size_t size;
+    enum Side { Pageable, Pinned, Device } side;
+    CUcontext context = current_context();
+
+    // The driver takes pageable memory in queued copies too, but then promises nothing about when
+    // it is read or written.
+    CUresult check() const {
+        if (side == Pageable) return CUDA_SUCCESS;
+        const Allocation *block = find(address);
+        if (block && size <= block->address + block->size - address &&
+            (block->kind == Memory::Managed ||
+             (side == Pinned ? block->kind == Memory::Pinned
+                             : block->kind == Memory::Device && block->ordinal == context->ordinal)))
+            return CUDA_SUCCESS;
+        violation(std::string("a range is not within ") + (side == Pinned ? "pinned" : "that device's") + " memory");
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+
+    void *bytes(const Operation &operation, bool is_write) const {
+        if (side == Pageable) return reinterpret_cast<void *>(address);
+        Allocation *block = find(address);
+        if (!block) {
+            violation(operation.name + " uses memory that has been freed");
+            return nullptr;
+        }
+        touch(operation, *block, address, address + size, is_write);
+        return reinterpret_cast<void *>(address + block->shift());
+    }
+};
+
+CUresult copy(Range dst, Range src, CUstream stream) {
+    TRY(dst.check());
+    TRY(src.check());
+    if (dst.address < src.address + src.size && src.address < dst.address + dst.size)
+        violation("the two sides of a copy overlap");
+    value("bytes_copied") += dst.size;
+    return enqueue(stream, {"a copy", [=](const Operation &operation) {
+        void *to = dst.bytes(operation, true), *from = src.bytes(operation, false);
+        if (to && from) memmove(to, from, dst.size);
+    }});
+}
+
+}  // namespace
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream) {
+    ENTER(CONTEXT);
+    return copy({dst, size, Range::Device}, {uintptr_t(src), size, Range::Pinned}, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void *dst, CUdeviceptr src, size_t size, CUstream stream) {
+    ENTER(CONTEXT);
+    return copy({uintptr_t(dst), size, Range::Pinned}, {src, size, Range::Device}, stream);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
+    ENTER(CONTEXT);
+    return copy({dst, size, Range::Device}, {src, size, Range::Device}, stream);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size, CUstream stream) {
+    ENTER(CONTEXT);
+    return copy({dst, size, Range::Device, to}, {src, size, Range::Device, from}, stream);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr dst, const void *src, size_t size) {
+    ENTER(CONTEXT);
+    TRY(copy({dst, size, Range::Device}, {uintptr_t(src), size, Range::Pageable}, CU_STREAM_LEGACY));
+    return synchronize_stream(CU_STREAM_LEGACY);
+}
+
+CUresult cuMemcpyDtoH(void *dst, CUdeviceptr src, size_t size) {
+    ENTER(CONTEXT);
+    TRY(copy({uintptr_t(dst), size, Range::Pageable}, {src, size, Range::Device}, CU_STREAM_LEGACY));
+    return synchronize_stream(CU_STREAM_LEGACY);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, CUstream stream) {
+    ENTER(CONTEXT);
+    const Allocation *block = find(address);
+    const Range dst = {address, size, block && block->kind == Memory::Pinned ? Range::Pinned : Range::Device};
+    TRY(dst.check());
+    return enqueue(stream, {"a memset", [=](const Operation &operation) {
+        if (void *to = dst.bytes(operation, true)) memset(to, byte, size);
+    }});
+}

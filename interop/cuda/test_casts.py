@@ -1,0 +1,85 @@
+"""Casts on the GPU give the host's bits, NaNs included."""
+
+import numpy as np
+import pytest
+from driver import LEGACY, Buffer, Stream
+from producers import ByExchangeApi, describe, immortal, tensor_over
+
+import dlbridge
+
+NARROW = """bool int8 uint8 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz
+    float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn
+    int1 int2 int4 uint1 uint2 uint4 int4_padded float6_e2m3fn_padded"""
+WIDE = "int16 uint16 float16 bfloat16 int32 uint32 float32 int64 uint64 float64"
+COMPLEX = ["complex32", "bcomplex32", "complex64", "complex128"]
+DTYPES = NARROW.split() + WIDE.split() + COMPLEX
+
+
+def patterns(dtype):
+    """Every value of up to 16 bits. For wider types, the edges of every narrower type."""
+    rng, bits = np.random.default_rng(0), dlbridge.DType(dtype).bits
+    if bits <= 8:
+        return np.tile(np.arange(256, dtype=np.uint8), 3).tobytes() + rng.bytes(768)
+    if bits == 16:
+        return np.arange(1 << 16, dtype=np.uint16).tobytes()
+    if dtype in COMPLEX:
+        part = {"complex64": "float32", "complex128": "float64"}.get(dtype)
+        return patterns(part)[: 1 << 16] if part else patterns("float16")
+    # A few leading bits, a tie below them, and the tie's neighbours, at every position.
+    ties = [(1 << top) + (odd << low + 1) + (1 << low) for top in range(1, 64) for odd in (0, 1)
+            for low in (top - n for n in (1, 2, 3, 4, 5, 8, 11, 24, 53)) if low >= 0]  # fmt: skip
+    near = [value + step for value in ties + [1 << n for n in range(64)] for step in (-1, 0, 1)]
+    if "int" in dtype:
+        values = np.array([n % 2**64 for n in near], np.uint64)
+        return np.concatenate([values, -values]).astype(dtype).tobytes() + rng.bytes(8192)
+    fractions = [1, 2 - 2**-11, 2 - 2**-8, *(1 + k * 2.0**-n for n in (1, 2, 3, 4, 5, 8, 11, 24)
+                                             for k in (1, 3))]  # fmt: skip
+    powers = [*range(-152, -120), *range(-28, 18), 30, 31, 32, 62, 63, 64, 126, 127, 128]
+    with np.errstate(over="ignore"):
+        values = np.append(np.outer(2.0 ** np.array(powers), fractions), [0, np.inf, np.nan])
+        codes = np.concatenate([values, -values]).astype(dtype).view(f"uint{bits}")
+    return np.concatenate([codes[::-1], codes - 1, codes + 1]).tobytes() + rng.bytes(8192)
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_all_pairs(source):
+    data = patterns(source)
+    count = len(data) * 8 // dlbridge.empty(8, source).nbytes
+    buffers = Buffer.holding(data), Buffer.holding(data, "cpu")
+    there, here = (tensor_over(buffer, source, (count,)) for buffer in buffers)
+    wrong = {}
+    for target in COMPLEX if source in COMPLEX else DTYPES:
+        found, expected = (np.frombuffer(t.astype(target).tobytes(), "u1") for t in (there, here))
+        if len(differences := np.flatnonzero(found != expected)):
+            at = differences[0] * count // len(found)
+            wrong[target] = f"{len(differences)} bytes differ, first for {here[at].tobytes().hex()}"
+    assert not wrong
+
+
+@pytest.mark.parametrize(
+    "source", ["int8", "uint8", "int64", "float16", "bfloat16", "float32", "float64", *COMPLEX[2:]]
+)
+def test_negated_and_conjugated_sources(source):
+    """Only torch has such tensors. It supplies the flags here, and a buffer the memory."""
+    torch = pytest.importorskip("torch")
+
+    class Flagged(torch.Tensor):
+        __dlpack_c_exchange_api__ = ByExchangeApi.__dlpack_c_exchange_api__
+        stream = Stream(handle=LEGACY)
+
+        def managed(self):
+            return immortal(describe(self.buffer, source, self.shape))
+
+    data = patterns(source)
+    data = data[:4096] + data[len(data) // 2 - 4096 : len(data) // 2] + data[-4096:]
+    plain = torch.frombuffer(bytearray(data), dtype=getattr(torch, source))
+    views = [torch._neg_view(plain)]
+    if source in COMPLEX:
+        views += [plain.conj(), torch._neg_view(plain).conj()]
+    for view in views:
+        there = view.as_subclass(Flagged)
+        there.buffer = Buffer.holding(data)
+        for target in COMPLEX if source in COMPLEX else DTYPES:
+            found, expected = (dlbridge.asarray(each, dtype=target) for each in (there, view))
+            is_equal = found.tobytes() == expected.tobytes()
+            assert found.device == "cuda:0" and is_equal, target

@@ -1,0 +1,146 @@
+"""Memory is released only after the work that uses it, and is pooled."""
+
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import driver
+import numpy as np
+import pytest
+from driver import Buffer, Stream
+from producers import (
+    NEW,
+    OLD,
+    SIZE,
+    ByExchangeApi,
+    ByInterface,
+    ByMethod,
+    busy_tensor,
+    export,
+    filled,
+)
+
+import dlbridge
+
+
+@pytest.mark.parametrize("protocol", [ByMethod, ByExchangeApi])
+@pytest.mark.parametrize("kind", ["cuda", "cuda_host"])
+def test_a_producers_memory_outlasts_our_copy(protocol, kind):
+    source, stream = protocol(kind=kind), Stream()
+    source.stream.synchronize()
+    copy = dlbridge.asarray(source).to("cuda", copy=True, stream=stream.delay())
+    assert copy.tobytes() == filled(NEW)
+    dlbridge.empty(1, device="cuda")
+    assert source.releases == 1
+
+
+def test_release_neither_blocks_nor_comes_early(sim):
+    source, stream = ByMethod(), Stream()
+    with sim.unchanged("host_waits"):
+        dlbridge.asarray(source).copy(stream=stream)
+        dlbridge.zeros(1, device="cuda").copy()
+    assert source.releases == 0
+    dlbridge.release_cached_memory()
+    assert source.releases == 1
+
+
+def test_synchronize_releases_what_has_finished():
+    source = ByMethod()
+    copy = dlbridge.asarray(source).copy(stream=Stream())
+    copy.synchronize()
+    assert source.releases == 1
+
+
+def test_an_array_interface_object_is_held_until_our_copy_is_done(sim):
+    source = ByInterface()
+    copy, alive = dlbridge.asarray(source).copy(stream=Stream()), weakref.ref(source)
+    del source
+    assert alive()
+    copy.synchronize()
+    assert not alive()
+
+
+@pytest.mark.parametrize("protocol", [ByMethod, ByExchangeApi])
+def test_a_tensor_that_we_only_passed_on_is_released_at_once(protocol):
+    source = protocol()
+    export(dlbridge.asarray(source)[1:], stream=source.stream.handle)
+    assert source.releases == 1
+
+
+def test_our_memory_is_not_reused_under_a_consumers_queued_work():
+    consumer, seen = Stream(), Buffer(SIZE, "cuda_host")
+    exported = export(busy_tensor(Stream()), stream=consumer.handle)
+    address = exported.data
+    consumer.delay().start_reading(address, seen)
+    del exported
+    addresses = set()
+    for _ in range(200):
+        tensor = dlbridge.empty(SIZE, "uint8", device="cuda").fill(OLD)
+        tensor.synchronize()
+        addresses.add(tensor.data_ptr)
+    consumer.synchronize()
+    assert seen.read() == filled(NEW)
+    assert len(addresses) < 100
+
+
+@pytest.mark.parametrize("size", [1000, 64 << 20])
+@pytest.mark.parametrize("keywords", [{"device": "cuda"}, {"pinned": True}], ids=str)
+def test_a_steady_loop_does_not_pay_the_driver(sim, size, keywords):
+    for _ in range(70):
+        dlbridge.empty(size, "uint8", **keywords)
+    with sim.unchanged("cuMemAlloc_v2", "cuMemHostAlloc", "cuMemFree_v2", "cuMemFreeHost"):
+        for _ in range(200):
+            dlbridge.empty(size, "uint8", **keywords)
+
+
+def test_a_steady_loop_of_copies_holds_bounded_resources(sim):
+    values = np.arange(600, dtype=np.float32).reshape(20, 30)
+
+    def run():
+        for _ in range(150):
+            dlbridge.asarray(values.T, device="cuda")[::2].to("cpu")
+
+    run()
+    events = sim["events"]
+    with sim.unchanged("device_bytes", "pinned_bytes", "cuModuleLoadData", "cuModuleGetFunction"):
+        run()
+    assert sim["events"] <= events + 2
+
+
+def test_the_cache_is_bounded_and_can_be_emptied(sim):
+    with sim.unchanged("device_bytes"):
+        for mebibytes in range(20, 400, 7):
+            dlbridge.empty(mebibytes << 20, "uint8", device="cuda")
+            assert sim["device_bytes"] < 1400 << 20
+        dlbridge.release_cached_memory()
+
+
+def test_the_cache_gives_way_when_memory_runs_out(sim):
+    with sim.setting("device_capacity", 100 << 20):
+        for mebibytes in 60, 80, 50:
+            assert dlbridge.empty(mebibytes << 20, "uint8", device="cuda").data_ptr
+
+
+def test_alignment():
+    tensor = dlbridge.asarray(np.arange(9, dtype=np.uint8), device="cuda")
+    assert tensor.data_ptr % 256 == 0
+    aligned = tensor[1:].aligned(1 << 16)
+    assert aligned.data_ptr % (1 << 16) == 0 and aligned.tolist() == list(range(1, 9))
+
+
+def test_threads_share_tensors_pools_and_staging():
+    shared = busy_tensor(Stream())
+
+    def work(number):
+        stream = driver.PER_THREAD if number % 2 else Stream()
+        values = np.full((300, 1000), number, np.int32)
+        for _ in range(10):
+            there = dlbridge.asarray(values[::-1]).to("cuda", stream=stream)
+            assert np.array_equal(np.asarray(there.to("cpu", stream=stream)), values)
+            assert shared[::-1].copy(stream=stream).tobytes() == filled(NEW)
+            if number == 0:
+                dlbridge.release_cached_memory()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    if driver.SIMULATOR:
+        assert driver.Simulator()["pinned_bytes"] <= 64 << 20
