@@ -80,8 +80,7 @@ class TestJax:
         jax.jit(lambda traced: assert_refused(traced, "traced"))(1.0)
         deleted = jax.numpy.ones(3)
         deleted.delete()
-        with pytest.raises(RuntimeError, match="deleted"):
-            convert(deleted, "numpy")
+        assert_refused(deleted, "deleted")
 
 
 class TestTensorFlow:

@@ -45,6 +45,9 @@ pub(super) static PROFILE: Profile = Profile {
 };
 
 fn take(array: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
+    if array.call_method0("is_deleted")?.is_truthy()? {
+        return Err(refusal("the JAX array was deleted or donated; pass one that has data"));
+    }
     let name = array.getattr("dtype")?.to_string();
     let dtype: DType = name.parse().map_err(|_| {
         refusal(format!(
