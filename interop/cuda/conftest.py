@@ -36,3 +36,4 @@ def clean_device():
     driver.cleanup.close()
     if driver.SIMULATOR:
         assert driver.Simulator().take_violations() == ""
+        assert driver.Simulator()["queued_pageable_copies"] == 0

@@ -114,6 +114,14 @@ def test_the_cache_is_bounded_and_can_be_emptied(sim):
         dlbridge.release_cached_memory()
 
 
+def test_a_host_that_runs_ahead_does_not_fill_the_device(sim):
+    stream = Stream()
+    for _ in range(100):
+        dlbridge.empty(64 << 20, "uint8", device="cuda")[:1].fill(1, stream=stream)
+    assert sim["device_bytes"] < 1400 << 20
+    assert stream.is_busy()
+
+
 def test_the_cache_gives_way_when_memory_runs_out(sim):
     with sim.setting("device_capacity", 100 << 20):
         for mebibytes in 60, 80, 50:

@@ -16,7 +16,7 @@ mod stream;
 use context::is_usable;
 pub use memory::release_cached_memory;
 pub(crate) use memory::{Allocation, Space, Users, residence_of};
-pub(crate) use pending::{Pending, release_finished};
+pub(crate) use pending::{Pending, make_room, release_finished};
 pub(crate) use queue::Queue;
 pub use stream::Stream;
 

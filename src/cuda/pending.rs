@@ -4,6 +4,7 @@
 //! while one of our copies is still queued. Nor can it run from a stream callback, where it could
 //! not call CUDA. So such owners are parked, and later calls release those whose work is done.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::context::{Context, Current};
@@ -12,6 +13,9 @@ use super::event::Event;
 use super::stream::Capture;
 use super::{Stream, is_usable, lock};
 use crate::{Device, DeviceKind, Result};
+
+/// How much of our own memory may wait for its work before a new copy or allocation waits too.
+const MOST_PARKED_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
 pub(super) struct Work {
@@ -22,7 +26,11 @@ pub(super) struct Work {
 
 /// What must finish before anyone else uses a piece of memory.
 #[derive(Default)]
-pub(crate) struct Pending(Mutex<Vec<Work>>);
+pub(crate) struct Pending {
+    work: Mutex<Vec<Work>>,
+    /// The memory's size if it is from our pools, and otherwise 0.
+    pooled_bytes: AtomicUsize,
+}
 
 /// The context in which `stream` meets memory on `device`, or `None` if there can be no work.
 fn meeting_place(device: Device, stream: Stream) -> Result<Option<Current>> {
@@ -39,17 +47,21 @@ fn meeting_place(device: Device, stream: Stream) -> Result<Option<Current>> {
 }
 
 impl Pending {
+    pub(crate) fn set_pooled_bytes(&self, bytes: usize) {
+        self.pooled_bytes.store(bytes, Ordering::Relaxed);
+    }
+
     pub(super) fn snapshot(&self) -> Vec<Work> {
-        lock(&self.0).clone()
+        lock(&self.work).clone()
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        lock(&self.0).is_empty()
+        lock(&self.work).is_empty()
     }
 
     /// Forgets `covered`, which has finished or which `event` comes after.
     pub(super) fn supersede(&self, covered: &[Work], event: Option<&Arc<Event>>) {
-        let mut all = lock(&self.0);
+        let mut all = lock(&self.work);
         all.retain(|work| !covered.iter().any(|old| Arc::ptr_eq(&old.event, &work.event)));
         all.extend(event.map(|event| Work { event: event.clone(), delays_release: true }));
     }
@@ -74,7 +86,7 @@ impl Pending {
                 && (!work.event.is_captured() || capture == Capture::None)
         });
         self.supersede(&finished, None);
-        lock(&self.0).push(Work { event, delays_release });
+        lock(&self.work).push(Work { event, delays_release });
         Ok(())
     }
 
@@ -100,10 +112,11 @@ impl Pending {
 
     /// Drops `owner` once our work on its memory is done, which may be at a later call.
     pub(crate) fn release(self, owner: impl Send + 'static) {
-        let all = self.0.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let all = self.work.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
         let events =
             all.into_iter().filter(|work| work.delays_release).map(|work| work.event).collect();
-        let parked = Parked { events, _owner: Box::new(owner) };
+        let parked =
+            Parked { events, bytes: self.pooled_bytes.into_inner(), _owner: Box::new(owner) };
         if parked.is_done() {
             drop(parked);
         } else if Driver::running().is_some() {
@@ -116,6 +129,7 @@ impl Pending {
 
 struct Parked {
     events: Vec<Arc<Event>>,
+    bytes: usize,
     _owner: Box<dyn Send>,
 }
 
@@ -143,10 +157,34 @@ pub(crate) fn release_finished() {
     }
 }
 
+/// Like [`release_finished`], but keeps a host that runs ahead of the GPU from filling it with
+/// results that have already been dropped.
+pub(crate) fn make_room() -> Result<()> {
+    release_finished();
+    if Driver::running().is_none() {
+        return Ok(());
+    }
+    let mut bytes = 0;
+    release_once_done(|parked| {
+        bytes += parked.bytes;
+        bytes > MOST_PARKED_BYTES
+    })
+}
+
 /// Waits for the work of every parked owner, and releases them.
 pub(super) fn release_all() -> Result<()> {
-    let events: Vec<_> = lock(&PARKED).iter().flat_map(|parked| parked.events.clone()).collect();
-    events.iter().try_for_each(|event| event.synchronize())?;
-    release_finished();
+    release_once_done(|_| true)
+}
+
+/// `is_due` sees the newest first.
+fn release_once_done(mut is_due: impl FnMut(&Parked) -> bool) -> Result<()> {
+    let events: Vec<_> = (lock(&PARKED).iter().rev())
+        .filter(|parked| is_due(parked))
+        .map(|parked| parked.events.clone())
+        .collect();
+    if !events.is_empty() {
+        events.iter().flatten().try_for_each(|event| event.synchronize())?;
+        release_finished();
+    }
     Ok(())
 }

@@ -15,8 +15,6 @@ struct Range {
     enum Side { Pageable, Pinned, Device } side;
     CUcontext context = current_context();
 
-    // The driver takes pageable memory in queued copies too, but then promises nothing about when
-    // it is read or written.
     CUresult check() const {
         if (side == Pageable) return CUDA_SUCCESS;
         const Allocation *block = find(address);
@@ -53,16 +51,33 @@ CUresult copy(Range dst, Range src, CUstream stream) {
     }});
 }
 
+CUresult copy_and_wait(Range dst, Range src, CUstream stream) {
+    TRY(copy(dst, src, stream));
+    return synchronize_stream(stream);
+}
+
+// The driver takes pageable memory in a queued copy too, but promises nothing about when it is used.
+// So tests check that dlbridge passes none.
+bool is_pageable(const void *address) {
+    const bool is_pageable = !is_in_arena(uintptr_t(address));
+    value("queued_pageable_copies") += is_pageable;
+    return is_pageable;
+}
+
 }  // namespace
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void *src, size_t size, CUstream stream) {
     ENTER(CONTEXT);
-    return copy({dst, size, Range::Device}, {uintptr_t(src), size, Range::Pinned}, stream);
+    const Range device = {dst, size, Range::Device};
+    if (is_pageable(src)) return copy_and_wait(device, {uintptr_t(src), size, Range::Pageable}, stream);
+    return copy(device, {uintptr_t(src), size, Range::Pinned}, stream);
 }
 
 CUresult cuMemcpyDtoHAsync(void *dst, CUdeviceptr src, size_t size, CUstream stream) {
     ENTER(CONTEXT);
-    return copy({uintptr_t(dst), size, Range::Pinned}, {src, size, Range::Device}, stream);
+    const Range device = {src, size, Range::Device};
+    if (is_pageable(dst)) return copy_and_wait({uintptr_t(dst), size, Range::Pageable}, device, stream);
+    return copy({uintptr_t(dst), size, Range::Pinned}, device, stream);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
@@ -77,14 +92,12 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcon
 
 CUresult cuMemcpyHtoD(CUdeviceptr dst, const void *src, size_t size) {
     ENTER(CONTEXT);
-    TRY(copy({dst, size, Range::Device}, {uintptr_t(src), size, Range::Pageable}, CU_STREAM_LEGACY));
-    return synchronize_stream(CU_STREAM_LEGACY);
+    return copy_and_wait({dst, size, Range::Device}, {uintptr_t(src), size, Range::Pageable}, CU_STREAM_LEGACY);
 }
 
 CUresult cuMemcpyDtoH(void *dst, CUdeviceptr src, size_t size) {
     ENTER(CONTEXT);
-    TRY(copy({uintptr_t(dst), size, Range::Pageable}, {src, size, Range::Device}, CU_STREAM_LEGACY));
-    return synchronize_stream(CU_STREAM_LEGACY);
+    return copy_and_wait({uintptr_t(dst), size, Range::Pageable}, {src, size, Range::Device}, CU_STREAM_LEGACY);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t size, CUstream stream) {

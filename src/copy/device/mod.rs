@@ -34,7 +34,7 @@ pub(super) fn allocate(
 ) -> Result<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
     if users == Users::Anyone {
-        cuda::release_finished();
+        cuda::make_room()?;
     }
     // Packed elements are written by changing part of a byte, whose other bits should be 0.
     let is_zeroed = nbytes > 0 && (contents == Contents::Zeros || dtype.lane().bits() < 8);
@@ -47,6 +47,7 @@ pub(super) fn allocate(
             shape,
             dtype,
         )?;
+        tensor.block.pending().set_pooled_bytes(nbytes);
         match space {
             Space::Pinned if is_zeroed => data.write_bytes(0, nbytes),
             Space::Device(ordinal) if is_zeroed => {
@@ -114,7 +115,7 @@ impl Run {
 /// # Safety
 /// As for [`transfer`](super::transfer), and [`is_involved`] must hold of the two devices.
 pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
-    cuda::release_finished();
+    cuda::make_room()?;
     let (dst_device, src_device) = (dst.tensor.device(), src.tensor.device());
     let gpu = if src_device.kind() == DeviceKind::Cuda { src_device } else { dst_device };
     let [to, from] = [dst_device, src_device].map(|device| match device.kind() {
