@@ -106,4 +106,4 @@ clean:
 
 # Other suites add prerequisites to `test` and `bench`, and Cargo features to TEST_FEATURES and
 # BENCH_FEATURES.
-include $(wildcard interop/*/*.mk)
+include $(sort $(wildcard interop/*/*.mk))

@@ -28,6 +28,9 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("dlbridge reads DLPack's 64-bit extents as `usize`, so it needs a 64-bit target");
 
+mod adapters;
+#[cfg(feature = "capi")]
+mod capi;
 mod copy;
 pub mod cuda;
 mod device;
@@ -54,3 +57,7 @@ pub use handover::{CopyMode, Decision, Request, Strides, Target};
 pub use layout::{Index, Layout, MAX_RANK, TensorSpec};
 pub use num_complex::Complex;
 pub use tensor::{Iter, Needs, NestedArray, Tensor, TensorMut, UninitTensor};
+
+#[cfg(all(doctest, feature = "ndarray", feature = "serde"))]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
