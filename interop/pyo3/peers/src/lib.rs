@@ -1,0 +1,54 @@
+//! The example's functions, written on dlpark and on rust-numpy.
+
+#[pyo3::pymodule]
+mod peers {
+    use dlpark::allocation::dynamic::Initialized;
+    use dlpark::python::{ImportedDlpack, from_dlpack};
+    use dlpark::{TryFromDlpack, versioned};
+    use numpy::ndarray::ArrayViewD;
+    use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArrayDyn};
+    use pyo3::exceptions::PyBufferError;
+    use pyo3::prelude::*;
+
+    fn refusal(error: impl ToString) -> PyErr {
+        PyBufferError::new_err(error.to_string())
+    }
+
+    fn with_view<R>(x: &Bound<'_, PyAny>, read: impl FnOnce(ArrayViewD<f32>) -> R) -> PyResult<R> {
+        let imported = from_dlpack(x.as_borrowed(), None, None)?;
+        // SAFETY: the producer keeps its data alive, and Python does not run while it is read.
+        let view = unsafe {
+            match &imported {
+                ImportedDlpack::Legacy(managed) => ArrayViewD::try_from_dlpack(managed, ()),
+                ImportedDlpack::Versioned(managed) => ArrayViewD::try_from_dlpack(managed, ()),
+            }
+        };
+        view.map(read).map_err(refusal)
+    }
+
+    #[pyfunction]
+    fn total_dlpark(x: &Bound<'_, PyAny>) -> PyResult<f32> {
+        with_view(x, |view| view.sum())
+    }
+
+    /// Returns a bare capsule, which is dlpark's cheapest result.
+    #[pyfunction]
+    fn scaled_dlpark(x: &Bound<'_, PyAny>, factor: f32) -> PyResult<versioned::Dlpack> {
+        let scaled = with_view(x, |view| Box::new(&view * factor))?;
+        // SAFETY: dlpark has described an array that it owns.
+        Ok(unsafe { Initialized::try_from(scaled).map_err(refusal)?.finish() })
+    }
+
+    #[pyfunction]
+    fn total_numpy(x: PyReadonlyArrayDyn<'_, f32>) -> f32 {
+        x.as_array().sum()
+    }
+
+    #[pyfunction]
+    fn scaled_numpy<'py>(
+        x: PyReadonlyArrayDyn<'py, f32>,
+        factor: f32,
+    ) -> Bound<'py, PyArrayDyn<f32>> {
+        (&x.as_array() * factor).into_pyarray(x.py())
+    }
+}
