@@ -1,7 +1,9 @@
 """Copies in every direction and layout give the bytes that the host engine gives."""
 
 import contextlib
+import copy
 import math
+import pickle
 import random
 import re
 from pathlib import Path
@@ -227,11 +229,19 @@ def test_concat_from_everywhere(device, axis):
         dlbridge.concat([part.there for part in parts])
 
 
-def test_comparisons_and_items():
+def test_reading_values_never_touches_device_memory_from_the_host():
     values = np.arange(12.0).reshape(3, 4)
     there = dlbridge.asarray(values, device="cuda")
     assert dlbridge.array_equal(there, values) and not dlbridge.allclose(there, values + 1)
-    assert there[2, 1].item() == 9.0
+    assert there[2, 1].item() == 9.0 and there[2, 1] and "cuda:0" in repr(there)
+    assert [row.tolist() for row in there.T] == values.T.tolist()
+    assert there.T.reshape(-1).tolist() == values.T.reshape(-1).tolist()
+    assert dlbridge.asarray([there[0], there[2]], device="cpu").tolist() == values[::2].tolist()
+    assert np.array_equal(dlbridge.convert(there, "numpy", device="cpu"), values)
+    for clone in copy.deepcopy(there.T), pickle.loads(pickle.dumps(there.T)):
+        assert (clone.device, clone.tolist()) == ("cuda:0", values.T.tolist())
+    with pytest.raises(dlbridge.CopyRequiredError):
+        dlbridge.convert(there, "numpy", copy=False)
     with pytest.raises(BufferError, match="CPU"):
         memoryview(there)
 

@@ -102,6 +102,18 @@ def test_a_producer_may_overwrite_its_tensor_once_the_copy_returns(protocol, is_
     assert target.tobytes() == filled(NEW)
 
 
+def test_the_named_stream_can_use_a_result_that_needed_no_copy():
+    for same in (
+        lambda t, s: t.contiguous(stream=s),
+        lambda t, s: t.astype("uint8", stream=s),
+        lambda t, s: t.to("cuda", stream=s),
+        lambda t, s: dlbridge.from_dlpack(t, stream=s),
+    ):
+        stream, tensor = Stream(), busy_tensor(Stream())
+        assert same(tensor, stream).data_ptr == tensor.data_ptr
+        assert stream.read(tensor.data_ptr, SIZE) == filled(NEW)
+
+
 def test_a_write_waits_for_reads_on_other_streams():
     tensor = busy_tensor(Stream())
     copies = [tensor.copy(stream=Stream().delay()) for _ in range(2)]

@@ -273,7 +273,9 @@ impl PyTensor {
     #[pyo3(signature = (*, stream=None))]
     fn contiguous(&self, py: Python<'_>, stream: StreamArgument<'_, '_>) -> PyResult<Tensor> {
         let copy = arguments::copy_mode((!self.tensor.is_contiguous()).then_some(true));
-        named("contiguous", || streams::on(stream, || self.settled(py, Request::new().copy(copy))))
+        named("contiguous", || {
+            streams::ready_on(stream, || self.settled(py, Request::new().copy(copy)))
+        })
     }
 
     /// The tensor itself if its address is a multiple of alignment, and otherwise a copy whose is.
@@ -290,7 +292,7 @@ impl PyTensor {
     #[pyo3(signature = (*, stream=None))]
     fn copy(&self, py: Python<'_>, stream: StreamArgument<'_, '_>) -> PyResult<Tensor> {
         named("copy", || {
-            streams::on(stream, || self.settled(py, Request::new().copy(CopyMode::Always)))
+            streams::ready_on(stream, || self.settled(py, Request::new().copy(CopyMode::Always)))
         })
     }
 
@@ -303,7 +305,7 @@ impl PyTensor {
         stream: StreamArgument<'_, '_>,
     ) -> PyResult<Tensor> {
         named("astype", || {
-            streams::on(stream, || {
+            streams::ready_on(stream, || {
                 self.settled(dtype.py(), arguments::request(Some(dtype), None, copy)?)
             })
         })
@@ -318,7 +320,7 @@ impl PyTensor {
         stream: StreamArgument<'_, '_>,
     ) -> PyResult<Tensor> {
         named("to", || {
-            streams::on(stream, || {
+            streams::ready_on(stream, || {
                 self.settled(device.py(), arguments::request(None, Some(device), copy)?)
             })
         })

@@ -54,6 +54,20 @@ pub(super) fn on<T>(
     }
 }
 
+/// Like [`on`], and the stream can use the result even if no copy was needed.
+pub(super) fn ready_on(
+    stream: Option<&Bound<'_, PyAny>>,
+    body: impl FnOnce() -> PyResult<Tensor>,
+) -> PyResult<Tensor> {
+    on(stream, || {
+        let tensor = body()?;
+        if let Some(stream) = stream.and_then(|_| Stream::chosen()) {
+            tensor.order_before(stream)?;
+        }
+        Ok(tensor)
+    })
+}
+
 /// Like [`bulk`](super::bulk), for work that reads `sources` and writes memory on `device`.
 ///
 /// A producer may overwrite its tensor as soon as we return. So unless the caller has chosen a
