@@ -50,18 +50,14 @@ pub(super) fn owner(object: Bound<'_, PyAny>) -> Owner {
     Owner::Foreign(unsafe { Callback::new(object.into_ptr().cast(), release) })
 }
 
-/// The same elements, under an owner that never makes a detached thread wait for the interpreter.
+/// The same elements, released on a thread of their own so that no caller waits for the
+/// interpreter.
 pub(super) fn released_without_waiting(tensor: Tensor) -> Result<Tensor> {
     let (raw, mut flags) = (*tensor.as_dl_tensor(), DlpackFlags::empty());
     flags.set(DlpackFlags::READ_ONLY, tensor.is_readonly());
     flags.set(DlpackFlags::IS_SUBBYTE_TYPE_PADDED, tensor.dtype().is_padded());
-    let release = move || {
-        // SAFETY: this may be asked on any thread at any time.
-        if unsafe { ffi::PyGILState_Check() } == 0 {
-            // If no thread can be started, the tensor is dropped here after all.
-            let _ = std::thread::Builder::new().spawn(move || drop(tensor));
-        }
-    };
+    // If no thread can be started, the tensor is dropped on the releasing one after all.
+    let release = move || drop(std::thread::Builder::new().spawn(move || drop(tensor)));
     // SAFETY: `release` holds the tensor, and so its shape, its strides and its elements.
     unsafe { Tensor::from_foreign(&raw, flags, release) }
 }

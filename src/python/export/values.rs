@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::python::streams;
 use crate::storage::try_with_capacity;
-use crate::{Scalar, Tensor};
+use crate::{Device, Error, ErrorKind, Scalar, Tensor};
 
 fn number(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
     // SAFETY: each call returns a new reference, or NULL with an exception set.
@@ -74,7 +74,8 @@ pub(in crate::python) fn to_bytes<'py>(
         let bytes = Bound::from_owned_ptr_or_err(
             py,
             ffi::PyBytes_FromStringAndSize(ptr::null(), nbytes as isize),
-        )?;
+        )
+        .map_err(|_| Error::from(ErrorKind::OutOfMemory { bytes: nbytes, device: Device::CPU }))?;
         let data = AtomicPtr::new(ffi::PyBytes_AsString(bytes.as_ptr()).cast());
         streams::bulk(py, nbytes, &[], tensor.device(), || {
             tensor.copy_to_raw(data.into_inner(), nbytes)

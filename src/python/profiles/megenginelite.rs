@@ -11,12 +11,12 @@ use crate::handover::Source;
 use crate::python::arguments;
 use crate::python::errors::refusal;
 use crate::python::import::strided::Strided;
-use crate::python::import::{Options, Route};
+
 use crate::{Decision, Device, DeviceKind, Strides, Target, Tensor};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "megenginelite",
-    sources: &[("LiteTensor", Intake::With(take))],
+    sources: &[("LiteTensor", Intake::With(|lite, _, _| take(lite)))],
     receiver: Some(&Receiver {
         target: Target {
             name: Cow::Borrowed("megenginelite"),
@@ -34,7 +34,7 @@ pub(super) static PROFILE: Profile = Profile {
     }),
 };
 
-fn take(lite: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
+fn take(lite: &Bound<'_, PyAny>) -> PyResult<Source> {
     let (py, layout) = (lite.py(), lite.getattr("layout")?);
     let shape: Vec<isize> = layout.getattr("shapes")?.extract()?;
     if shape.is_empty() {
@@ -46,10 +46,7 @@ fn take(lite: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Sou
     if !is_on_host || !lite.getattr("is_continue")?.is_truthy()? {
         let copy = new_lite(py, &shape, &dtype)?;
         copy.call_method1("copy_from", (lite,))?;
-        return Ok(Source::built(
-            take(&copy, route, options)?.tensor,
-            "a LiteTensor does not tell its strides",
-        ));
+        return Ok(Source::built(take(&copy)?.tensor, "a LiteTensor does not tell its strides"));
     }
     let address: Option<usize> =
         lite.call_method0("get_ctypes_memory")?.getattr("value")?.extract()?;
