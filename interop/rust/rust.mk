@@ -12,7 +12,7 @@ test-features: $(TOOLS)
 	for feature in "" $(FEATURES); do \
 		cargo clippy --locked --no-default-features --features "$$feature" -- -D warnings || exit; \
 	done
-	cargo check --locked --features cudarc-unpinned,cudarc/cuda-13000,cudarc/dynamic-loading
+	cargo check --locked --features 'cudarc-unpinned,cudarc?/cuda-13000,cudarc?/dynamic-loading'
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features
 
 ON_SIMULATOR = LD_LIBRARY_PATH=$(dir $(SIMULATOR)) DLBRIDGE_SIMULATOR_VERDICT=1
