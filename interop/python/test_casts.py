@@ -149,3 +149,10 @@ def test_packed_tensors_copy(dtype):
     tensor[:, ::2].fill(1)
     values[:, ::2] = 1
     assert tensor.tolist() == values.tolist()
+
+
+def test_astype_packs_and_pads_as_asked():
+    padded = dlbridge.asarray([1, 2, 3, 4], dtype="uint4_padded")
+    packed = padded.astype("uint4")
+    assert (padded.tobytes(), packed.tobytes()) == (b"\x01\x02\x03\x04", b"\x21\x43")
+    assert packed.astype(padded.dtype).tobytes() == padded.tobytes()

@@ -58,6 +58,8 @@ def test_clean_exit_with_tensors_alive():
 )
 def test_a_million_round_trips_are_released(needs, step):
     pytest.importorskip(needs)
+    if "numpy.from_dlpack" in step and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("this NumPy makes its imports read-only, so a copy ends the chain")
     program = f"""
         import weakref, numpy, dlbridge
         root = numpy.ones(4)

@@ -122,9 +122,7 @@ impl<'a> Decision<'a> {
                 "alignment {bytes} is invalid; use a power of two"
             )));
         }
-        // A source that already is the other form of the requested type needs no cast.
-        let wanted = request.dtype.filter(|dtype| *dtype != source.dtype().unpadded());
-        let dtype = target.held_form(wanted.unwrap_or(source.dtype()))?;
+        let dtype = target.held_form(request.dtype.unwrap_or(source.dtype()))?;
         check_cast(source.dtype(), dtype)?;
         let device = target.destination(from, request.device)?;
 

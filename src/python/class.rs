@@ -21,7 +21,7 @@ use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorM
 type StreamArgument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 /// A strided array on any device, shared with the framework that it came from.
-#[pyclass(frozen, name = "Tensor", module = "dlbridge")]
+#[pyclass(frozen, name = "Tensor", module = "dlbridge", weakref)]
 pub(super) struct PyTensor {
     tensor: ManuallyDrop<Tensor>,
     /// Set on objects made for one consumer, once it has been decided that it may share the memory.
