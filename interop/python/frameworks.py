@@ -332,7 +332,7 @@ class MegEngine(Framework):
 class MegEngineLite(Framework):
     name, refused_layouts = "megenginelite", frozenset({"0-d", "empty"})
     layouts = PLAIN - refused_layouts
-    dtypes = MegEngine.dtypes - {"float16", "bfloat16"}
+    dtypes = MegEngine.dtypes - {"float16", "bfloat16", "uint16"}
 
     def _new(self, shape, dtype):
         return self.module.LiteTensor(self.module.LiteLayout(list(shape), dtype))

@@ -24,7 +24,7 @@ pub(super) static PROFILE: Profile = Profile {
             alignment: Some(1),
             writes: true,
             // Its layouts can name float16, but its tensors cannot be made with it.
-            dtypes: Some(Cow::Borrowed(dtypes![F32 I8 I16 I32 U8 U16])),
+            dtypes: Some(Cow::Borrowed(dtypes![F32 I8 I16 I32 U8])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
             ranks: 1..=7,
         },
