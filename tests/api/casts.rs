@@ -32,7 +32,7 @@ fn floats_saturate_as_integers_and_nan_gives_zero() {
 fn integers_wrap() {
     assert_eq!(cast::<_, u8>(&[-1i32, 256, 300]), [255, 0, 44]);
     assert_eq!(cast::<_, u64>(&[-1i8]), [u64::MAX]);
-    assert_eq!(cast::<_, i64>(&[u32::MAX]), [u32::MAX.into()]);
+    assert_eq!(cast::<_, i64>(&[u32::MAX]), [i64::from(u32::MAX)]);
 }
 
 #[test]
