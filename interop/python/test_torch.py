@@ -136,6 +136,22 @@ def test_tensors_without_memory_are_refused(transform):
         transform(lambda x: dlbridge.from_dlpack(x).tolist())(torch.ones(2, 2))
 
 
+@every_route
+@pytest.mark.parametrize(("start", "nbytes"), [(0, 0), (1000, 0), (0, 4), (3000, 8000)])
+def test_a_tensor_whose_storage_has_shrunk_is_refused(route, start, nbytes):
+    view = torch.ones(4000)[start:]
+    view.untyped_storage().resize_(nbytes)
+    with pytest.raises(BufferError):
+        route(view)
+
+
+def test_views_of_tensors_without_memory_are_refused():
+    with pytest.raises((BufferError, RuntimeError)):
+        dlbridge.from_dlpack(torch._efficientzerotensor(8)[5:])
+    with pytest.raises((BufferError, RuntimeError)):
+        torch.func.functionalize(lambda x: dlbridge.from_dlpack(x[1:]).shape)(torch.ones(2, 2))
+
+
 def test_torch_consumes_a_tensor_and_names_dtypes():
     tensor = dlbridge.zeros((2, 3), torch.bfloat16, device=torch.device("cpu")).fill(1.5)
     result = torch.from_dlpack(tensor.T)

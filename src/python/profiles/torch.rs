@@ -82,15 +82,33 @@ fn take(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<S
 /// `x.set_()`. Holding the storage instead survives both.
 #[inline(always)]
 fn share(object: &Bound<'_, PyAny>, route: Route, options: Options) -> PyResult<Source> {
-    let storage = || object.call_method0(intern!(object.py(), "untyped_storage"));
     if let Some(api) = route.exchange.filter(|_| !route.is_customised)
-        // SAFETY: a tensor's elements lie in its storage, and torch has no read-only or padded ones.
-        && let Some(tensor) = unsafe { api.borrow(object, storage) }?
+        && let storage = object.call_method0(intern!(object.py(), "untyped_storage"))?
+        // SAFETY: torch has no read-only or padded elements, and a tensor whose elements are not in
+        // its storage is dropped unread.
+        && let Some(tensor) = unsafe { api.borrow(object, || Ok(storage.clone())) }?
         && let Some(source) = api.ordered(object.py(), tensor)?
     {
-        return Ok(source);
+        return require_within(&source.tensor, &storage).map(|()| source);
     }
     import::with_stream(object, route, options)
+}
+
+/// A tensor keeps its shape when its storage is shrunk or was never allocated, and torch then
+/// exports its offset from NULL as an address.
+#[inline(always)]
+fn require_within(tensor: &Tensor, storage: &Bound<'_, PyAny>) -> PyResult<()> {
+    let Some(used) = Encoding::PLAIN.addresses_of(tensor) else { return Ok(()) };
+    let nbytes = storage.len()?;
+    // A tensor that spans all of its storage has no offset, and NULL itself was refused.
+    if used.len() == nbytes {
+        return Ok(());
+    }
+    let start: usize = storage.call_method0(intern!(storage.py(), "data_ptr"))?.extract()?;
+    if start == 0 || used.start < start || used.end - start > nbytes {
+        return Err(refusal("the tensor reaches outside its storage; pass one that has data"));
+    }
+    Ok(())
 }
 
 fn requires_grad() -> PyErr {
