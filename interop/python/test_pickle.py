@@ -104,6 +104,13 @@ def test_the_other_byte_order_is_put_right():
     assert load_with(order=other).tolist() == [[256, 512], [768, 1024]]
 
 
+@pytest.mark.parametrize("bits", [16, 32, 64, 128])
+def test_handles_in_the_other_byte_order_are_refused(bits):
+    other = {"little": "big", "big": "little"}[sys.byteorder]
+    with pytest.raises(ValueError, match="byte order"):
+        load_with(data=bytes(bits // 2), dtype=f"handle{bits}", order=other)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

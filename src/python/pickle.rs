@@ -120,6 +120,11 @@ mod load {
                 return Err(damaged());
             }
             let swapped = byte_order != BYTE_ORDER && spec.dtype().lane().size() > 1;
+            if swapped && spec.dtype().lane().is_handle() {
+                return Err(raise::<PyValueError>(
+                    "opaque handles cannot change their byte order; view them as integers first",
+                ));
+            }
             let request = Request::new()
                 .device(device.parse()?)
                 .copy(arguments::copy_mode(is_owed_a_copy.then_some(true)));
