@@ -6,8 +6,8 @@ use std::mem::{ManuallyDrop, offset_of};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
 
+use super::sync::{AtomicUsize, Ordering, fence};
 use super::{Owner, release};
 use crate::cuda::Pending;
 use crate::ffi::{self, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags};

@@ -2,10 +2,13 @@
 
 mod block;
 mod heap;
+#[cfg(all(test, loom))]
+mod models;
 mod owner;
 mod release;
 #[cfg(target_os = "linux")]
 mod segment;
+mod sync;
 
 pub(crate) use block::{Block, Description};
 pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, try_with_capacity};

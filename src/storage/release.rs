@@ -8,8 +8,10 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::block::Unreferenced;
+#[cfg(all(test, loom))]
+use super::sync::modelled_local as thread_local;
 
-const MAX_DEPTH: usize = 8;
+pub(super) const MAX_DEPTH: usize = 8;
 
 struct Releases {
     depth: Cell<usize>,

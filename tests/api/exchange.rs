@@ -2,7 +2,7 @@
 
 use std::{ptr, thread};
 
-use dlbridge::ffi::{DLManagedTensorVersioned, DLTensor, DlpackFlags, VERSION};
+use dlbridge::ffi::{DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags, VERSION};
 use dlbridge::{DType, ErrorKind, Index, Tensor};
 
 use crate::support::producer::{ABIS, Abi, Counter, import, per_axis};
@@ -112,10 +112,17 @@ fn any_minor_version_is_taken_and_no_other_major() {
 
 #[test]
 fn a_deleter_may_be_absent() {
-    for abi in ABIS {
-        let (tensor, deleted) = import(abi, |managed| managed.deleter = None);
-        assert_eq!(tensor.unwrap().get::<i32>(&[1, 1]).unwrap(), 4);
-        assert_eq!(deleted.get(), 0);
+    let owner = Tensor::from_array([3, 4]);
+    let (dl_tensor, manager_ctx) = (*owner.as_dl_tensor(), ptr::null_mut());
+    let (version, flags) = (VERSION, DlpackFlags::empty());
+    let mut legacy = DLManagedTensor { dl_tensor, manager_ctx, deleter: None };
+    let mut versioned =
+        DLManagedTensorVersioned { version, manager_ctx, deleter: None, flags, dl_tensor };
+    // SAFETY: the structs and the elements outlast the imports.
+    let imports =
+        unsafe { [Tensor::from_dlpack(&mut versioned), Tensor::from_dlpack_legacy(&mut legacy)] };
+    for tensor in imports {
+        assert_eq!(tensor.unwrap().get::<i32>(&[1]).unwrap(), 4);
     }
 }
 

@@ -222,15 +222,18 @@ proptest! {
 
 /// Each case is copied to row-major order, once on cache lines and once off them.
 macro_rules! large_cases {
-    ($($name:ident: $from:literal => $to:literal, $shape:expr, $strides:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            for (source, target) in [(Place::FromEnd(0), Place::FromStart(0)), (Place::FromStart(0), Place::FromEnd(21))] {
-                let src = Arena::new(dtype($from), &$shape, &$strides, source, 1);
-                assert_copies(&mut Arena::new(dtype($to), &$shape, &row_major(&$shape), target, 2), &src);
-            }
+    ($($name:ident: $from:literal => $to:literal, $shape:expr, $strides:expr;)*) => {
+        mod large {
+            use super::*;
+            $(#[test]
+            fn $name() {
+                for (source, target) in [(Place::FromEnd(0), Place::FromStart(0)), (Place::FromStart(0), Place::FromEnd(21))] {
+                    let src = Arena::new(dtype($from), &$shape, &$strides, source, 1);
+                    assert_copies(&mut Arena::new(dtype($to), &$shape, &row_major(&$shape), target, 2), &src);
+                }
+            })*
         }
-    )*};
+    };
 }
 
 large_cases! {

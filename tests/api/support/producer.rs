@@ -82,9 +82,8 @@ pub fn import(
         dl_tensor: describe(VALUES.as_ptr().cast_mut().cast(), DType::I32, &[2, 3], &[3, 1]),
     };
     edit(&mut managed);
-    let DLManagedTensorVersioned { dl_tensor, manager_ctx, deleter, .. } = managed;
-    let legacy =
-        DLManagedTensor { dl_tensor, manager_ctx, deleter: deleter.and(Some(delete_legacy)) };
+    let DLManagedTensorVersioned { dl_tensor, manager_ctx, .. } = managed;
+    let legacy = DLManagedTensor { dl_tensor, manager_ctx, deleter: Some(delete_legacy) };
     // SAFETY: the struct is given up, and the values are static and never written.
     let imported = unsafe {
         match abi {
