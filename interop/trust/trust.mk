@@ -54,6 +54,7 @@ fuzz-pickle: FUZZ_FLAGS := -detect_leaks=0
 $(FUZZ_TARGETS:%=fuzz-%): fuzz-%: fuzz/Cargo.lock $(CARGO_FUZZ) $(TOOLS)
 	mkdir -p fuzz/corpus/$*
 	RUSTUP_TOOLCHAIN=nightly PYO3_PYTHON=$(PYTHON) PYTHONMALLOC=malloc \
+	LSAN_OPTIONS=suppressions=$(abspath fuzz/leaks.supp) \
 	LD_LIBRARY_PATH=$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))") \
 		$(CARGO_FUZZ) run --sanitizer address --codegen-units 16 \
 		--target-dir $(CARGO_TARGET_DIR)/fuzz $* fuzz/corpus/$* $(wildcard fuzz/seeds/$*) \
