@@ -30,7 +30,7 @@ def assert_same(found, expected):
 def run_python(program, env=None):
     """The output of a program that must exit cleanly in a fresh interpreter."""
     command = [sys.executable, "-c", textwrap.dedent(program)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
+    result = subprocess.run(command, input="", capture_output=True, text=True, timeout=300, env=env)
     assert result.returncode == 0, result.stderr
     assert "panicked" not in result.stderr
     assert "Exception ignored" not in result.stderr

@@ -145,20 +145,20 @@ def test_running_out_of_descriptors_is_a_clear_error():
         import dlbridge
 
         first = dlbridge.zeros(1, shared=True)
-        ForkingPickler.loads(ForkingPickler.dumps(first))
         message = ForkingPickler.dumps(first)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-        held = []
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         for action in (
-            lambda: held.extend(dlbridge.zeros(1, shared=True) for _ in range(64)),
-            lambda: [ForkingPickler.dumps(first) for _ in range(64)],
+            lambda: dlbridge.zeros(1, shared=True),
+            lambda: ForkingPickler.dumps(first),
             lambda: ForkingPickler.loads(message),
         ):
+            # The standard streams take the only three.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
             try:
                 action()
             except OSError as error:
                 print(error.errno, "ulimit -n" in str(error))
-        held.clear()
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     """)
     assert output.splitlines() == ["24 True"] * 3
 
