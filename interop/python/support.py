@@ -33,7 +33,7 @@ def run_python(program, env=None):
     result = subprocess.run(command, input="", capture_output=True, text=True, timeout=300, env=env)
     assert result.returncode == 0, result.stderr
     assert "panicked" not in result.stderr
-    assert "Exception ignored" not in result.stderr
+    assert "Exception ignored" not in result.stderr, result.stderr
     return result.stdout.strip()
 
 

@@ -210,7 +210,13 @@ def test_ml_dtypes_are_shared_both_ways(ml_dtypes, name):
 def test_numpy_array_that_is_reshaped_in_place_leaves_the_tensor_alone():
     values = np.arange(6)
     tensor = asarray(values)
-    values.shape = (2, 3)
+    values.resize((2, 3), refcheck=False)
     assert tensor.tolist() == list(range(6))
     with pytest.raises(ValueError, match="resize"):
         values.resize(1000)
+
+
+def test_object_pointers_are_never_taken_as_bytes():
+    with pytest.raises(BufferError, match="object array"):
+        dlbridge.frombytes(np.array([None]), 8, "uint8")
+    assert dlbridge.frombytes(np.ones(1, [("Odd", "u1")]), 1, "uint8").tolist() == [1]

@@ -129,18 +129,17 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
         return Ok(());
     }
     // SAFETY: passed on to the caller; each queue is that of its side's device.
-    unsafe {
+    let queued = unsafe {
         if to == from {
             return launch::copy(to_queue, dst, src);
         }
         let (dst_end, src_end) =
             (End::new(dst, to.map(|_| to_queue))?, End::new(src, from.map(|_| from_queue))?);
-        if to.is_some() && src.layout.moving_axes().any(|(_, stride)| stride == 0) {
-            broadcast(to_queue, dst, src_end)?;
-        } else {
-            relay::relay(dst_end, src_end)?;
+        match to.is_some() && src.layout.moving_axes().any(|(_, stride)| stride == 0) {
+            true => broadcast(to_queue, dst, src_end),
+            false => relay::relay(dst_end, src_end),
         }
-    }
+    };
     // The caller may touch host memory at once, unless it asked for a stream and knows the memory
     // to be pinned.
     let is_left_running =
@@ -148,7 +147,8 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     let host_side = [(dst, to), (src, from)]
         .into_iter()
         .find(|(side, ordinal)| ordinal.is_none() && !is_left_running(side));
-    host_side.map_or(Ok(()), |(side, _)| side.tensor.wait_for_pending())
+    // Also after a failure, since earlier slabs may still be in flight.
+    queued.and(host_side.map_or(Ok(()), |(side, _)| side.tensor.wait_for_pending()))
 }
 
 /// Sends each distinct element of a broadcast source once, and repeats it on the device.

@@ -54,6 +54,11 @@ pub(super) fn from_buffer(object: &Bound<'_, PyAny>) -> PyResult<Source> {
 /// Shares a contiguous buffer of any format as plain bytes.
 pub(in crate::python) fn bytes_of(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     let view = PyMemoryView::from(object)?;
+    // Writing over object pointers would crash the interpreter.
+    let format = view.getattr("format")?.to_string();
+    if format.split(':').step_by(2).any(|codes| codes.contains('O')) {
+        return Err(typestr::unsupported(b'O', &format!("format {format:?}")));
+    }
     // A memoryview with a zero extent cannot be cast.
     if !view.getattr("nbytes")?.is_truthy()? {
         let empty = Tensor::zeros(&[0], DType::U8)?;
