@@ -145,7 +145,7 @@ def test_running_out_of_descriptors_is_a_clear_error():
         import dlbridge
 
         first = dlbridge.zeros(1, shared=True)
-        message = ForkingPickler.dumps(first)
+        message = bytes(ForkingPickler.dumps(first))
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         for action in (
             lambda: dlbridge.zeros(1, shared=True),
