@@ -14,6 +14,7 @@ use crate::copy::simd::Simd;
 /// The bytes read and written from which a copy is taken to come from main memory.
 pub(super) const LARGE_BYTES: usize = 4 << 20;
 /// An output this large would only push useful data out of the cache, so it is written past it.
+/// A large one that is written in scattered pieces is too, since nothing would prefetch those.
 const STREAMING_BYTES: usize = 8 << 20;
 /// How far ahead sequential reads and writes are prefetched, in bytes.
 pub(super) const LOOKAHEAD: usize = 2048;
@@ -92,7 +93,7 @@ impl<'a> Job<'a> {
             && matches!(tiling.rows.0[..], [row] if row.dst == (columns * dst_width) as isize);
         let is_sequential =
             has_adjacent_rows || !is_transpose && tiling.tile_rows <= MOST_SEQUENTIAL_ROWS;
-        let may_stream = plan.bytes_written() >= STREAMING_BYTES
+        let may_stream = (plan.bytes_written() >= STREAMING_BYTES || is_large && !is_sequential)
             && simd != Simd::Portable
             && tiling.tile_columns * dst_width
                 >= if is_sequential { 1 } else { LEAST_STREAMED_PIECE };

@@ -14,14 +14,15 @@ unsafe fn stream_lines(src: *const u8, dst: *mut u8, lines: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE2; the ranges are the caller's.
     unsafe {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
+        use std::arch::x86_64::{__m128i, _mm_stream_si128};
         for line in 0..lines {
             let (src, dst) =
                 (src.cast::<__m128i>().add(4 * line), dst.cast::<__m128i>().add(4 * line));
-            let parts = [0, 1, 2, 3].map(|part| _mm_loadu_si128(src.add(part)));
-            for (part, value) in parts.into_iter().enumerate() {
-                _mm_stream_si128(dst.add(part), value);
-            }
+            let [a, b, c, d] = src.cast::<[__m128i; 4]>().read_unaligned();
+            _mm_stream_si128(dst, a);
+            _mm_stream_si128(dst.add(1), b);
+            _mm_stream_si128(dst.add(2), c);
+            _mm_stream_si128(dst.add(3), d);
         }
     }
     #[cfg(not(target_arch = "x86_64"))]
