@@ -104,6 +104,14 @@ dist: $(TOOLS)
 clean:
 	rm -rf $(CARGO_TARGET_DIR) $(VENVS) dist
 
+# $(call if_installed,TOOLS,SUITES) is those suites, or a target that says why they are skipped.
+absent = $(firstword $(foreach tool,$(1),$(if $(shell command -v $(tool)),,$(tool))))
+if_installed = $(if $(call absent,$(1)),$(2:%=skip-%@$(call absent,$(1))),$(2))
+
+skip-%:
+	@echo "SKIPPED $(subst @, because this machine has no ,$*)"
+	@test "$(CI)" != true
+
 # Other suites add prerequisites to `test` and `bench`, and Cargo features to TEST_FEATURES and
 # BENCH_FEATURES.
 include $(sort $(wildcard interop/*/*.mk))

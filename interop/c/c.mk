@@ -5,7 +5,7 @@
 PREFIX ?= /usr/local
 
 .PHONY: c-library install test-c
-test: test-c
+test: $(call if_installed,$(CXX) cmake pkg-config valgrind,test-c)
 TEST_FEATURES += capi
 
 C_BUILD := $(abspath $(CARGO_TARGET_DIR))/c

@@ -5,7 +5,7 @@
 # gpu-bundle     the tests and the benchmark for a GPU machine without Rust or a network, in dist/
 
 .PHONY: test-cuda-sim test-ptx test-cuda ptx gpu-bundle
-test: test-cuda-sim test-ptx
+test: $(call if_installed,$(CXX),test-cuda-sim) test-ptx
 
 CUDA_VENV := $(VENVS)/cuda
 CUDA_TOOLS := $(CUDA_VENV)/.requirements

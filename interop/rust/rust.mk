@@ -2,7 +2,7 @@
 # test-native-sim  the adapters and the C library, on the simulated CUDA driver
 
 .PHONY: test-features test-native-sim
-test: test-features test-native-sim
+test: test-features $(call if_installed,$(CXX) pkg-config,test-native-sim)
 TEST_FEATURES += ndarray dlpark serde cudarc
 
 FEATURES := cuda python extension capi ndarray dlpark serde cudarc
