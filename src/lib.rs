@@ -29,6 +29,7 @@
 compile_error!("dlbridge reads DLPack's 64-bit extents as `usize`, so it needs a 64-bit target");
 
 mod adapters;
+mod allocate;
 #[cfg(feature = "capi")]
 mod capi;
 mod copy;

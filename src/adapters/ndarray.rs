@@ -7,11 +7,10 @@ use ndarray::{
     RawArrayViewMut, ShapeBuilder, StrideShape,
 };
 
-use crate::dlpack::Dialect;
 use crate::error::during;
-use crate::ffi::{DLTensor, DlpackFlags};
+use crate::ffi::DlpackFlags;
 use crate::layout::{PerAxis, check_rank};
-use crate::storage::{Callback, Heap, Owner};
+use crate::storage::{Callback, Description, Draft, Heap, Owner};
 use crate::{DType, Device, Element, Error, ErrorKind, Layout, Result, Tensor, TensorMut};
 
 /// One value for each axis, as ndarray's `D`.
@@ -210,39 +209,29 @@ impl TensorMut<'_> {
 
 /// Where an array's elements are.
 struct Elements {
-    first: *mut u8,
-    dtype: DType,
-    shape: PerAxis<i64>,
-    strides: PerAxis<i64>,
-    flags: DlpackFlags,
+    layout: Draft,
+    description: Description,
 }
 
 impl Elements {
     fn of<T: Element, D: Dimension>(view: RawArrayView<T, D>, flags: DlpackFlags) -> Result<Self> {
         check_rank(view.ndim())?;
-        Ok(Self {
-            first: view.as_ptr().cast_mut().cast(),
+        let description = Description {
+            data: view.as_ptr().cast_mut().cast(),
+            byte_offset: 0,
+            device: Device::CPU,
             dtype: T::DTYPE,
-            shape: view.shape().iter().map(|&extent| extent as i64).collect(),
-            strides: view.strides().iter().map(|&stride| stride as i64).collect(),
-            flags,
-        })
+            readonly: flags.contains(DlpackFlags::READ_ONLY),
+        };
+        let layout = Draft::of(Layout { shape: view.shape(), strides: view.strides() });
+        Ok(Self { layout, description })
     }
 
     /// # Safety
     /// The elements must last until `owner` is dropped, and be writable unless the flags say not.
-    unsafe fn owned_by(mut self, owner: Owner) -> Result<Tensor> {
-        let raw = DLTensor {
-            data: self.first.cast(),
-            device: Device::CPU.into(),
-            ndim: self.shape.len() as i32,
-            dtype: self.dtype.into(),
-            shape: self.shape.as_mut_ptr(),
-            strides: self.strides.as_mut_ptr(),
-            byte_offset: 0,
-        };
-        // SAFETY: passed on to the caller.
-        unsafe { Tensor::adopt(&raw, Dialect::Versioned(self.flags), owner) }
+    unsafe fn owned_by(self, owner: Owner) -> Result<Tensor> {
+        // SAFETY: the caller vouches for the elements.
+        unsafe { Tensor::validated(self.layout, self.description, owner) }
     }
 }
 
@@ -253,12 +242,12 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor {
 
     fn try_from(array: Array<T, D>) -> Result<Self> {
         during("Tensor::try_from", || {
-            let elements = Elements::of(array.raw_view(), DlpackFlags::empty())?;
+            let mut elements = Elements::of(array.raw_view(), DlpackFlags::empty())?;
             let (buffer, offset) = array.into_raw_vec_and_offset();
             let (heap, start) = Heap::from_vec(buffer);
-            let first = start.wrapping_add(offset.unwrap_or(0) * size_of::<T>());
+            elements.description.data = start.wrapping_add(offset.unwrap_or(0) * size_of::<T>());
             // SAFETY: `heap` owns the array's buffer.
-            unsafe { Elements { first, ..elements }.owned_by(Owner::Heap(heap)) }
+            unsafe { elements.owned_by(Owner::Heap(heap)) }
         })
     }
 }

@@ -7,16 +7,15 @@ use std::ptr::{self, NonNull};
 use super::arguments::{DLB_PADDED, DLB_READ_ONLY, check_flags, dtype_with, extents, pointer};
 use super::status::{output, output_tensor, run};
 use super::{borrow, dlb_tensor, into_handle};
-use crate::copy::Placement;
+use crate::allocate::Placement;
 use crate::ffi::{
     DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags,
 };
-use crate::storage::{Contents, DEFAULT_ALIGNMENT};
+use crate::storage::Contents;
 use crate::{Result, Tensor};
 
 fn placement(dtype: DLDataType, flags: u64, device: DLDevice) -> Result<Placement> {
-    let (dtype, device) = (dtype_with(dtype, flags)?, device.try_into()?);
-    Ok(Placement { dtype, device, alignment: DEFAULT_ALIGNMENT })
+    Ok(Placement::new(dtype_with(dtype, flags)?, device.try_into()?))
 }
 
 type dlb_release_fn = Option<unsafe extern "C" fn(*mut c_void)>;

@@ -2,13 +2,11 @@
 
 use std::ffi::c_int;
 
-use super::arguments::{
-    DLB_PADDED, DLB_READ_ONLY, bare, check_flags, count, dtype_with, pointer, signed_shape,
-};
+use super::arguments::{DLB_PADDED, bare, check_flags, count, dtype_with, pointer, signed_shape};
 use super::status::{output, run};
 use super::{borrow, dlb_tensor};
 use crate::ffi::{DLDataType, DLDevice, DLTensor};
-use crate::{Device, Needs, Result, Tensor};
+use crate::{Device, Needs, Result};
 
 const DLB_NEED_CONTIGUOUS: u64 = 8;
 const DLB_NEED_WRITABLE: u64 = 16;
@@ -64,15 +62,17 @@ unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>> {
     Ok(needs)
 }
 
-fn flags_of(tensor: &Tensor) -> u64 {
-    let flag = |is_set, flag| if is_set { flag } else { 0 };
-    flag(tensor.is_readonly(), DLB_READ_ONLY) | flag(tensor.dtype().is_padded(), DLB_PADDED)
-}
-
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlb_flags(t: *const dlb_tensor, out: *mut u64) -> c_int {
     // SAFETY: the header's contract.
-    unsafe { output("dlb_flags", (out, 0), || borrow(t), |tensor| Ok(flags_of(&tensor))) }
+    unsafe {
+        output(
+            "dlb_flags",
+            (out, 0),
+            || borrow(t),
+            |tensor| Ok(tensor.block.description().flags().bits()),
+        )
+    }
 }
 
 #[unsafe(no_mangle)]

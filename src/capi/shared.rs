@@ -8,7 +8,7 @@ use super::arguments::{DLB_READ_ONLY, dtype_with, extents, pointer, signed_shape
 use super::status::{output, output_tensor};
 use super::{borrow, dlb_tensor};
 use crate::ffi::DLDataType;
-use crate::layout::LayoutBuf;
+use crate::layout::{LayoutBuf, LayoutSink};
 use crate::{Error, ErrorKind, Result, Tensor, TensorSpec};
 
 /// A descriptor of our own. The standard library cannot be given a number that may not be open.

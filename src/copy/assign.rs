@@ -1,6 +1,7 @@
 //! Writing into an existing tensor.
 
-use super::{Encoding, Placement, Region, check_cast, transfer};
+use super::{Encoding, Region, check_cast, transfer};
+use crate::allocate::Placement;
 use crate::error::during;
 use crate::layout::LayoutBuf;
 use crate::{DType, Error, Result, Scalar, Tensor, TensorMut};

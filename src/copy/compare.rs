@@ -2,7 +2,8 @@
 
 use num_complex::Complex;
 
-use super::{Encoding, Placement, Region, check_cast, transfer};
+use super::{Encoding, Region, check_cast, transfer};
+use crate::allocate::Placement;
 use crate::dtype::Lane;
 use crate::error::during;
 use crate::layout::{LayoutBuf, broadcast_shapes, checked_size, slabs};

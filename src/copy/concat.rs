@@ -1,8 +1,9 @@
 //! Joining tensors.
 
-use super::{Encoding, Placement, Region, transfer};
+use super::{Encoding, Region, transfer};
+use crate::allocate::Placement;
 use crate::error::during;
-use crate::layout::{LayoutBuf, PerAxis, resolve_axis};
+use crate::layout::{LayoutBuf, LayoutSink, PerAxis, resolve_axis};
 use crate::storage::Contents;
 use crate::{Device, Error, ErrorKind, Result, Tensor};
 

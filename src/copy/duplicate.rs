@@ -3,50 +3,12 @@
 use std::ptr::NonNull;
 
 use super::{Encoding, Region, check_cast, transfer};
-use crate::cuda::{Space, Users};
-use crate::dlpack::{Dialect, read_prototype};
+use crate::allocate::Placement;
 use crate::error::during;
-use crate::ffi::{DLManagedTensor, DLTensor, DlpackFlags};
-
-use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner, try_with_capacity};
+use crate::ffi::DLManagedTensor;
+use crate::storage::{Contents, Owner, try_with_capacity};
 use crate::tensor::Memory;
-use crate::{DType, Device, DeviceKind, Element, Error, ErrorKind, Result, Tensor};
-
-/// What a new tensor is to be like.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Placement {
-    pub dtype: DType,
-    pub device: Device,
-    pub alignment: usize,
-}
-
-impl Placement {
-    /// Like `tensor`.
-    pub(crate) fn of(tensor: &Tensor) -> Self {
-        Self {
-            dtype: tensor.dtype(),
-            device: tensor.device().for_copies(),
-            alignment: DEFAULT_ALIGNMENT,
-        }
-    }
-
-    /// New memory. If it is uninitialised, the caller fills it before anything reads it.
-    pub(crate) fn allocate(self, shape: &[usize], contents: Contents) -> Result<Tensor> {
-        let Self { dtype, device, alignment } = self;
-        let space = match device.kind() {
-            DeviceKind::Cpu => return Tensor::allocate_host(shape, dtype, alignment, contents),
-            DeviceKind::Cuda => Space::Device(device.index()),
-            DeviceKind::CudaHost => Space::Pinned,
-            _ => return Err(ErrorKind::UnreachableDevice { device }.into()),
-        };
-        if !alignment.is_power_of_two() {
-            return Err(Error::invalid(format!(
-                "alignment {alignment} is invalid; use a power of two"
-            )));
-        }
-        super::device::allocate(space, shape, dtype, alignment, contents, Users::Anyone)
-    }
-}
+use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
 
 impl Tensor {
     /// The one copy that every conversion makes: contiguous, writable and decoded.
@@ -58,26 +20,6 @@ impl Tensor {
         // SAFETY: the copy is new, and ours alone.
         unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;
         Ok(copy)
-    }
-
-    /// An uninitialised tensor with the shape, data type and device of `prototype`.
-    ///
-    /// # Safety
-    /// If `ndim` is in `1..=64`, the shape must be NULL or have that many extents.
-    pub(crate) unsafe fn allocate_like(prototype: &DLTensor) -> Result<Self> {
-        during("allocate", || {
-            // SAFETY: passed on to the caller.
-            let (shape, dtype, device) =
-                unsafe { read_prototype(prototype, Dialect::Versioned(DlpackFlags::empty())) }?;
-            Placement { dtype, device, alignment: DEFAULT_ALIGNMENT }
-                .allocate(shape, Contents::Uninitialized)
-        })
-    }
-
-    /// Like [`zeros`](Self::zeros), on a CUDA device or in [pinned](Device::PINNED) memory as well.
-    pub fn zeros_on(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
-        let placement = Placement { dtype, device, alignment: DEFAULT_ALIGNMENT };
-        during("zeros_on", || placement.allocate(shape, Contents::Zeros))
     }
 
     /// A contiguous, writable copy.

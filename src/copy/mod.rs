@@ -18,7 +18,6 @@ pub(crate) use cast::check_cast;
 pub use compare::Tolerance;
 pub(crate) use compare::allclose;
 pub(crate) use concat::concat;
-pub(crate) use duplicate::Placement;
 pub use host::{num_threads, set_num_threads};
 pub(crate) use region::Encoding;
 use region::Region;

@@ -4,13 +4,12 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use super::Dialect;
-use super::validate::validate;
+use super::validate::{read, validate};
 use crate::error::during;
 use crate::ffi::{
     self, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, DlpackFlags,
 };
-use crate::layout::LayoutBuf;
-use crate::storage::{Block, Callback, Owner};
+use crate::storage::{Block, Callback, Description, Draft, Owner};
 use crate::{ErrorKind, Result, Tensor};
 
 fn non_null<T>(managed: *mut T) -> Result<NonNull<T>> {
@@ -56,9 +55,26 @@ impl Tensor {
     /// As for [`from_foreign`](Self::from_foreign), with `owner` in the place of `release`.
     #[inline(always)]
     pub(crate) unsafe fn adopt(raw: &DLTensor, dialect: Dialect, owner: Owner) -> Result<Self> {
-        let mut layout = LayoutBuf::new();
-        // SAFETY: the caller vouches for the arrays and for the memory; `validate` for the layout.
-        unsafe { Ok(Self { block: Block::new(validate(raw, dialect, &mut layout)?, owner) }) }
+        // SAFETY: the caller vouches for the arrays and for the memory.
+        unsafe {
+            let (layout, description) = read(raw, dialect)?;
+            Self::validated(layout, description, owner)
+        }
+    }
+
+    /// The checks of every import, made on our own copy of the axes.
+    ///
+    /// # Safety
+    /// If the tensor is valid, its elements must last until `owner` is dropped.
+    #[inline(always)]
+    pub(crate) unsafe fn validated(
+        layout: Draft,
+        tensor: Description,
+        owner: Owner,
+    ) -> Result<Self> {
+        let tensor = validate(layout.layout(), tensor)?;
+        // SAFETY: the layout is valid, and the caller vouches for the memory.
+        Ok(Self { block: unsafe { layout.finish(tensor, owner) } })
     }
 
     /// Like [`adopt`](Self::adopt), for the contents of a versioned managed tensor.
@@ -84,11 +100,7 @@ impl Tensor {
     /// Our own export, back again.
     #[inline]
     fn reclaimed(block: Block) -> Self {
-        if !block.is_amended() {
-            return Self { block };
-        }
-        // SAFETY: the description is the block's own.
-        Self { block: unsafe { block.view(block.description()) } }
+        Self { block: if block.is_amended() { block.twin() } else { block } }
     }
 
     /// Takes over a managed tensor without copying its data.

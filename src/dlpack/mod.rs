@@ -4,7 +4,9 @@ mod export;
 mod import;
 mod validate;
 
-pub(crate) use validate::{Dialect, read_prototype};
+pub(crate) use validate::Dialect;
+#[cfg(feature = "python")]
+pub(crate) use validate::read_prototype;
 
 use crate::ffi::{DLDataType, DLDataTypeCode};
 

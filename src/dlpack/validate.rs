@@ -4,8 +4,8 @@ use std::slice;
 
 use super::LEGACY_BOOL;
 use crate::ffi::{DLTensor, DlpackFlags};
-use crate::layout::{Layout, LayoutBuf, checked_size};
-use crate::storage::Description;
+use crate::layout::{Layout, LayoutSink, checked_size};
+use crate::storage::{Description, Draft};
 use crate::{DType, Device, Error, ErrorKind, MAX_RANK, Result};
 
 /// What surrounds a `DLTensor`, and so how it is to be read.
@@ -37,7 +37,7 @@ unsafe fn per_axis<'a, T>(values: *mut i64, rank: usize) -> Result<Option<&'a [T
         0 => Ok(Some(&[])),
         _ if values.is_null() => Ok(None),
         _ if !values.is_aligned() => Err(invalid("the shape or the strides are misaligned")),
-        // SAFETY: passed on to the caller. `T` is `usize` or `isize`, which are 64 bits wide.
+        // SAFETY: the caller vouches for the length. `T` is `usize` or `isize`, which are 64 bits wide.
         _ => Ok(Some(unsafe { slice::from_raw_parts(values.cast(), rank) })),
     }
 }
@@ -51,15 +51,12 @@ fn invalid_shape(shape: &[usize], dtype: DType) -> Error {
     }
 }
 
-/// Checks and returns the fields that do not describe memory.
+/// The fields of `raw` that do not say where its elements are. The extents are yet to be checked.
 ///
 /// # Safety
 /// If `raw.ndim` is in `1..=64`, `raw.shape` must be NULL or point to that many integers.
 #[inline(always)]
-pub(crate) unsafe fn read_prototype(
-    raw: &DLTensor,
-    dialect: Dialect,
-) -> Result<(&[usize], DType, Device)> {
+unsafe fn read_fields(raw: &DLTensor, dialect: Dialect) -> Result<(&[usize], DType, Device)> {
     let dtype = match dialect {
         Dialect::Legacy if raw.dtype == LEGACY_BOOL => Ok(DType::BOOL),
         _ => raw.dtype.try_into(),
@@ -79,46 +76,50 @@ pub(crate) unsafe fn read_prototype(
     if rank > MAX_RANK {
         return Err(invalid(format!("ndim is {}, which is not in 0..={MAX_RANK}", raw.ndim)));
     }
-    // SAFETY: passed on to the caller.
+    // SAFETY: the rank is in range, so by the caller's word the shape is NULL or that long.
     let shape =
         unsafe { per_axis(raw.shape, rank) }?.ok_or_else(|| invalid("the shape is NULL"))?;
-    // As an unsigned number, a negative extent is too large.
-    checked_size(shape, dtype).map_err(|_| invalid_shape(shape, dtype))?;
     Ok((shape, dtype, device))
 }
 
-/// Checks `raw`. If it has no strides, they are made in `row_major`.
+/// The shape, data type and device of a tensor that is yet to be allocated.
+///
+/// # Safety
+/// As for [`read_fields`].
+#[cfg(feature = "python")]
+pub(crate) unsafe fn read_prototype(raw: &DLTensor) -> Result<(&[usize], DType, Device)> {
+    // SAFETY: the caller vouches for the shape's length.
+    let (shape, dtype, device) =
+        unsafe { read_fields(raw, Dialect::Versioned(DlpackFlags::empty())) }?;
+    check_shape(shape, dtype).map(|_| (shape, dtype, device))
+}
+
+/// Copies `raw` to a new block, where [`validate`] is to check it.
 ///
 /// # Safety
 /// If `raw.ndim` is in `1..=64`, `raw.shape` and `raw.strides` must each be NULL or point to that
 /// many integers.
 #[inline(always)]
-pub(super) unsafe fn validate<'a>(
-    raw: &'a DLTensor,
-    dialect: Dialect,
-    row_major: &'a mut LayoutBuf,
-) -> Result<Description<'a>> {
-    // SAFETY: passed on to the caller.
-    let (shape, dtype, device) = unsafe { read_prototype(raw, dialect) }?;
-    // SAFETY: passed on to the caller.
-    let layout = match unsafe { per_axis(raw.strides, shape.len()) }? {
-        Some(strides) => Layout { shape, strides },
-        None => {
-            row_major.set_contiguous(shape);
-            row_major.layout()
-        }
-    };
+pub(super) unsafe fn read(raw: &DLTensor, dialect: Dialect) -> Result<(Draft, Description)> {
+    // SAFETY: the caller vouches for the shape's length.
+    let (shape, dtype, device) = unsafe { read_fields(raw, dialect) }?;
+    let mut layout = Draft::with_capacity(shape.len());
+    // SAFETY: and for that of the strides.
+    match unsafe { per_axis(raw.strides, shape.len()) }? {
+        Some(strides) => layout.extend(Layout { shape, strides }.axes()),
+        None => layout.set_contiguous(shape),
+    }
+    let (data, readonly) = (raw.data.cast(), dialect.has(DlpackFlags::READ_ONLY));
+    Ok((layout, Description { data, byte_offset: raw.byte_offset, device, dtype, readonly }))
+}
 
-    let mut tensor = Description {
-        data: raw.data.cast(),
-        byte_offset: raw.byte_offset,
-        device,
-        dtype,
-        layout,
-        readonly: dialect.has(DlpackFlags::READ_ONLY),
-    };
-    check_span(&tensor)?;
-    if device.is_addressable() {
+/// Checks that such a tensor can exist, and folds its offset into its address.
+#[inline(always)]
+pub(super) fn validate(layout: Layout<'_>, mut tensor: Description) -> Result<Description> {
+    if check_shape(layout.shape, tensor.dtype)? > 0 {
+        check_span(layout, tensor)?;
+    }
+    if tensor.device.is_addressable() {
         // Several consumers ignore `byte_offset`.
         if !tensor.data.is_null() {
             tensor.data = tensor.data.wrapping_add(tensor.byte_offset as usize);
@@ -128,15 +129,18 @@ pub(super) unsafe fn validate<'a>(
     Ok(tensor)
 }
 
-/// Checks that every element has a position that can exist, given a shape of valid size.
+/// The number of elements. As an unsigned number, a negative extent is too large.
+#[inline(always)]
+fn check_shape(shape: &[usize], dtype: DType) -> Result<usize> {
+    checked_size(shape, dtype).map(|(len, _)| len).map_err(|_| invalid_shape(shape, dtype))
+}
+
+/// Checks that every element has a position that can exist, given a valid shape that has some.
 ///
 /// Distances are bounded in bits, so that no later arithmetic on packed elements can overflow.
 #[inline(always)]
-fn check_span(tensor: &Description<'_>) -> Result<()> {
-    let Description { data, byte_offset, device, dtype, layout, .. } = *tensor;
-    if layout.is_empty() {
-        return Ok(());
-    }
+fn check_span(layout: Layout<'_>, tensor: Description) -> Result<()> {
+    let Description { data, byte_offset, device, dtype, .. } = tensor;
     if data.is_null() {
         return Err(invalid(format!(
             "shape {:?} has elements, but the data is NULL",

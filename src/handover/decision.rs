@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::{CopyMode, Origin, Request, Source, Strides, Target};
-use crate::copy::{Placement, check_cast};
-use crate::storage::DEFAULT_ALIGNMENT;
+use crate::allocate::Placement;
+use crate::copy::check_cast;
+use crate::storage::{DEFAULT_ALIGNMENT, check_alignment};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 
 /// Why a tensor cannot be shared.
@@ -117,11 +118,7 @@ impl<'a> Decision<'a> {
                 "{name} takes {least} to {most} axes, not {rank}; reshape the tensor"
             )));
         }
-        if let Some(bytes) = target.alignment.filter(|bytes| !bytes.is_power_of_two()) {
-            return Err(Error::invalid(format!(
-                "alignment {bytes} is invalid; use a power of two"
-            )));
-        }
+        target.alignment.map_or(Ok(()), check_alignment)?;
         let dtype = target.held_form(request.dtype.unwrap_or(source.dtype()))?;
         check_cast(source.dtype(), dtype)?;
         let device = target.destination(from, request.device)?;

@@ -1,6 +1,6 @@
 //! Reordering, adding, removing, repeating and merging whole axes.
 
-use super::{Layout, LayoutBuf, PerAxis, check_rank};
+use super::{Layout, LayoutSink, PerAxis, check_rank};
 use crate::{Error, ErrorKind, Result};
 
 /// The position of `axis` among `rank` axes, counting from the end if it is negative.
@@ -38,7 +38,7 @@ impl Layout<'_> {
         (self.shape[position], self.strides[position])
     }
 
-    pub(crate) fn permute(self, axes: &[isize], out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn permute(self, axes: &[isize], out: &mut impl LayoutSink) -> Result<()> {
         let rank = self.rank();
         let misfit = || {
             Error::invalid(format!(
@@ -60,15 +60,16 @@ impl Layout<'_> {
         Ok(())
     }
 
-    pub(crate) fn swap_axes(self, a: isize, b: isize, out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn swap_axes(self, a: isize, b: isize, out: &mut impl LayoutSink) -> Result<()> {
         let (a, b) = (resolve_axis(a, self.rank())?, resolve_axis(b, self.rank())?);
         out.extend(self.axes());
-        out.shape.swap(a, b);
-        out.strides.swap(a, b);
+        let (shape, strides) = out.axes_mut();
+        shape.swap(a, b);
+        strides.swap(a, b);
         Ok(())
     }
 
-    pub(crate) fn squeeze(self, axis: isize, out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn squeeze(self, axis: isize, out: &mut impl LayoutSink) -> Result<()> {
         let position = resolve_axis(axis, self.rank())?;
         if self.shape[position] != 1 {
             return Err(Error::invalid(format!(
@@ -80,7 +81,7 @@ impl Layout<'_> {
         Ok(())
     }
 
-    pub(crate) fn unsqueeze(self, axis: isize, out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn unsqueeze(self, axis: isize, out: &mut impl LayoutSink) -> Result<()> {
         check_rank(self.rank() + 1)?;
         let position = resolve_axis(axis, self.rank() + 1)?;
         // The row-major stride, for consumers that compare even those that do not matter.
@@ -93,7 +94,7 @@ impl Layout<'_> {
     }
 
     /// The caller has checked the size of `shape`.
-    pub(crate) fn broadcast(self, shape: &[usize], out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn broadcast(self, shape: &[usize], out: &mut impl LayoutSink) -> Result<()> {
         let misfit = || not_broadcastable(self.shape, shape);
         let (added, kept) =
             shape.split_at(shape.len().checked_sub(self.rank()).ok_or_else(misfit)?);
@@ -113,7 +114,7 @@ impl Layout<'_> {
     pub(crate) fn broadcast_for_assignment(
         self,
         shape: &[usize],
-        out: &mut LayoutBuf,
+        out: &mut impl LayoutSink,
     ) -> Result<()> {
         let surplus = self.rank().saturating_sub(shape.len());
         let dropped = self.shape[..surplus].iter().take_while(|&&extent| extent == 1).count();
@@ -122,11 +123,12 @@ impl Layout<'_> {
     }
 
     /// This layout, with the row-major stride wherever the stride does not matter.
-    pub(crate) fn canonical(self, out: &mut LayoutBuf) {
+    pub(crate) fn canonical(self, out: &mut impl LayoutSink) {
         out.set_contiguous(self.shape);
         if !self.is_contiguous() {
             let mut inner = 1;
-            for ((extent, stride), slot) in self.axes().rev().zip(out.strides.iter_mut().rev()) {
+            for ((extent, stride), slot) in self.axes().rev().zip(out.axes_mut().1.iter_mut().rev())
+            {
                 *slot = if extent > 1 { stride } else { inner };
                 inner = slot.abs().saturating_mul(extent as isize).max(1);
             }
@@ -134,12 +136,13 @@ impl Layout<'_> {
     }
 
     /// The same elements in the same order, on as few axes as possible.
-    pub(crate) fn collapse(self, out: &mut LayoutBuf) {
+    pub(crate) fn collapse(self, out: &mut impl LayoutSink) {
         if self.is_empty() {
             return out.push((0, 1));
         }
         for (extent, stride) in self.moving_axes() {
-            match (out.shape.last_mut(), out.strides.last_mut()) {
+            let (shape, strides) = out.axes_mut();
+            match (shape.last_mut(), strides.last_mut()) {
                 (Some(outer), Some(step)) if stride.checked_mul(extent as isize) == Some(*step) => {
                     (*outer, *step) = (*outer * extent, stride);
                 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use super::{Layout, LayoutBuf, check_rank};
+use super::{Layout, LayoutSink, check_rank};
 use crate::{Error, ErrorKind, Result};
 
 /// One entry of the index that [`Tensor::slice`](crate::Tensor::slice) takes. Negative positions
@@ -80,7 +80,7 @@ fn clip(start: Option<isize>, stop: Option<isize>, step: isize, extent: isize) -
 
 impl Layout<'_> {
     #[inline(always)]
-    pub(crate) fn slice(self, index: &[Index], out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn slice(self, index: &[Index], out: &mut impl LayoutSink) -> Result<()> {
         let (mut picked, mut sliced, mut added, mut ellipses) = (0, 0, 0, 0);
         for entry in index {
             match entry {
@@ -100,7 +100,7 @@ impl Layout<'_> {
         check_rank(rank - picked + added)?;
 
         // Only strides that never matter can overflow here, so wrapping is harmless.
-        let mut axis = 0;
+        let (mut axis, mut offset) = (0, 0isize);
         for &entry in index {
             match entry {
                 Index::At(index) => {
@@ -110,7 +110,7 @@ impl Layout<'_> {
                         let index = index as i128;
                         return Err(ErrorKind::IndexOutOfRange { index, axis, extent }.into());
                     }
-                    out.offset = out.offset.wrapping_add(position.wrapping_mul(self.strides[axis]));
+                    offset = offset.wrapping_add(position.wrapping_mul(self.strides[axis]));
                     axis += 1;
                 }
                 Index::Slice { step: 0, .. } => {
@@ -119,7 +119,7 @@ impl Layout<'_> {
                 Index::Slice { start, stop, step } => {
                     let stride = self.strides[axis];
                     let (first, extent) = clip(start, stop, step, self.shape[axis] as isize);
-                    out.offset = out.offset.wrapping_add(first.wrapping_mul(stride));
+                    offset = offset.wrapping_add(first.wrapping_mul(stride));
                     out.push((extent, if extent > 1 { stride.wrapping_mul(step) } else { stride }));
                     axis += 1;
                 }
@@ -131,6 +131,7 @@ impl Layout<'_> {
             }
         }
         out.extend(self.axes().skip(axis));
+        out.set_offset(offset);
         Ok(())
     }
 }

@@ -142,13 +142,39 @@ fn tile_without_gaps(mut axes: impl Iterator<Item = (usize, isize)>) -> bool {
     })
 }
 
-/// A layout being built. It lives on the stack, so that a view allocates only its header, and is
-/// filled in place because it is too large to return cheaply.
+/// Where a layout is built, one axis at a time: in a new tensor's header, or in a [`LayoutBuf`].
+pub(crate) trait LayoutSink {
+    /// Adds an innermost axis. The caller has checked the rank.
+    fn push(&mut self, axis: (usize, isize));
+
+    /// The extents and strides so far.
+    fn axes_mut(&mut self) -> (&mut [usize], &mut [isize]);
+
+    /// Says where the first element lies, relative to that of the layout this is derived from.
+    fn set_offset(&mut self, offset: isize);
+
+    #[inline]
+    fn extend(&mut self, axes: impl Iterator<Item = (usize, isize)>) {
+        axes.for_each(|axis| self.push(axis));
+    }
+
+    /// Starts out as the row-major layout of `shape`. The strides mean nothing if it is too large.
+    #[inline]
+    fn set_contiguous(&mut self, shape: &[usize]) {
+        self.extend(shape.iter().map(|&extent| (extent, 0)));
+        let ((shape, strides), mut covered) = (self.axes_mut(), 1isize);
+        for (stride, &extent) in strides.iter_mut().zip(&*shape).rev() {
+            *stride = covered;
+            covered = covered.wrapping_mul(extent.max(1) as isize);
+        }
+    }
+}
+
+/// A layout on the stack. It is filled in place, because it is too large to return cheaply.
 #[derive(Clone)]
 pub(crate) struct LayoutBuf {
     pub shape: PerAxis<usize>,
     pub strides: PerAxis<isize>,
-    /// Where the first element lies, relative to that of the layout this was derived from.
     pub offset: isize,
 }
 
@@ -162,28 +188,22 @@ impl LayoutBuf {
     pub(crate) fn layout(&self) -> Layout<'_> {
         Layout { shape: &self.shape, strides: &self.strides }
     }
+}
 
-    /// Adds an innermost axis. The caller has checked the rank.
+impl LayoutSink for LayoutBuf {
     #[inline]
-    pub(crate) fn push(&mut self, (extent, stride): (usize, isize)) {
+    fn push(&mut self, (extent, stride): (usize, isize)) {
         self.shape.push(extent);
         self.strides.push(stride);
     }
 
     #[inline]
-    pub(crate) fn extend(&mut self, axes: impl Iterator<Item = (usize, isize)>) {
-        axes.for_each(|axis| self.push(axis));
+    fn axes_mut(&mut self) -> (&mut [usize], &mut [isize]) {
+        (&mut self.shape, &mut self.strides)
     }
 
-    /// Starts out as the row-major layout of `shape`, whose size the caller has checked.
     #[inline]
-    pub(crate) fn set_contiguous(&mut self, shape: &[usize]) {
-        debug_assert!(self.shape.is_empty());
-        self.extend(shape.iter().map(|&extent| (extent, 0)));
-        let mut covered = 1;
-        for (stride, &extent) in self.strides.iter_mut().zip(shape).rev() {
-            *stride = covered;
-            covered *= extent.max(1) as isize;
-        }
+    fn set_offset(&mut self, offset: isize) {
+        self.offset = offset;
     }
 }

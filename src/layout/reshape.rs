@@ -1,6 +1,6 @@
 //! New shapes over the same elements, and new element sizes over the same bytes.
 
-use super::{Layout, LayoutBuf, PerAxis, check_rank, resolve_axis};
+use super::{Layout, LayoutBuf, LayoutSink, PerAxis, check_rank, resolve_axis};
 use crate::{Error, Result};
 
 /// Writes `wanted` to `shape` with its `-1`, if any, replaced so that there are `len` elements.
@@ -71,18 +71,19 @@ impl Layout<'_> {
     /// Finds strides that show the same elements in `shape`, which has as many of them.
     /// Returns `false` if there are none.
     #[inline(always)]
-    pub(crate) fn reshape(self, shape: &[usize], out: &mut LayoutBuf) -> bool {
+    pub(crate) fn reshape(self, shape: &[usize], out: &mut impl LayoutSink) -> bool {
         out.set_contiguous(shape);
         self.is_contiguous() || self.restride(out)
     }
 
     /// A view exists exactly when no new axis straddles two runs of evenly spaced elements.
-    fn restride(self, out: &mut LayoutBuf) -> bool {
+    fn restride(self, out: &mut impl LayoutSink) -> bool {
         let mut runs = LayoutBuf::new();
         self.collapse(&mut runs);
         let mut runs = runs.layout().axes().rev();
         let (mut left, mut step) = (1, 1);
-        for (&extent, stride) in out.shape.iter().zip(&mut out.strides).rev() {
+        let (shape, strides) = out.axes_mut();
+        for (&extent, stride) in shape.iter().zip(strides).rev() {
             if left == 1 && extent > 1 {
                 (left, step) = runs.next().expect("both shapes have as many elements");
             }
@@ -96,7 +97,12 @@ impl Layout<'_> {
     }
 
     /// The same bytes as elements of `to` bits instead of `from`; the last axis takes up the change.
-    pub(crate) fn resize_elements(self, from: usize, to: usize, out: &mut LayoutBuf) -> Result<()> {
+    pub(crate) fn resize_elements(
+        self,
+        from: usize,
+        to: usize,
+        out: &mut impl LayoutSink,
+    ) -> Result<()> {
         out.extend(self.axes());
         if from == to {
             return Ok(());
@@ -118,12 +124,12 @@ impl Layout<'_> {
         if extent > 1 && stride != 1 && !self.is_empty() {
             return Err(misfit("the last axis has gaps; call contiguous first"));
         }
-        let last = self.rank() - 1;
-        out.strides[last] = 1;
-        out.shape[last] = rescale(extent as isize).ok_or_else(|| {
+        let ((shape, strides), last) = (out.axes_mut(), self.rank() - 1);
+        strides[last] = 1;
+        shape[last] = rescale(extent as isize).ok_or_else(|| {
             misfit("the last axis holds no whole number of them; slice or reshape it")
         })? as usize;
-        for (&extent, stride) in self.shape.iter().zip(&mut out.strides[..last]) {
+        for (&extent, stride) in self.shape.iter().zip(&mut strides[..last]) {
             *stride = match rescale(*stride) {
                 Some(rescaled) => rescaled,
                 None if extent == 1 || self.is_empty() => 0,

@@ -13,8 +13,8 @@ use super::import::{self, Options};
 use super::pickle::_unpickle;
 use super::profiles::{self, register};
 use super::{arguments, capsule, lifetime, settle, sharing, streams};
-use crate::copy::{self, Placement};
-
+use crate::allocate::Placement;
+use crate::copy;
 use crate::storage::{Contents, DEFAULT_ALIGNMENT};
 use crate::{CopyMode, DType, Device, Request, Tensor, TensorSpec, Tolerance};
 

@@ -18,6 +18,14 @@ pub(crate) enum Contents {
     Uninitialized,
 }
 
+#[inline]
+pub(crate) fn check_alignment(alignment: usize) -> Result<()> {
+    if alignment.is_power_of_two() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("alignment {alignment} is invalid; use a power of two")))
+}
+
 /// An empty `Vec` with room for `len` values, or an error where `with_capacity` would abort.
 pub(crate) fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let (mut values, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
@@ -44,11 +52,7 @@ impl Heap {
         alignment: usize,
         contents: Contents,
     ) -> Result<(Self, *mut u8)> {
-        if !alignment.is_power_of_two() {
-            return Err(Error::invalid(format!(
-                "alignment {alignment} is invalid; use a power of two"
-            )));
-        }
+        check_alignment(alignment)?;
         if bytes == 0 {
             return Ok((Self::from_vec(Vec::<u8>::new()).0, ptr::null_mut()));
         }

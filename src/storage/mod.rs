@@ -10,8 +10,8 @@ mod release;
 mod segment;
 mod sync;
 
-pub(crate) use block::{Block, Description};
-pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, try_with_capacity};
+pub(crate) use block::{Block, Description, Draft};
+pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, check_alignment, try_with_capacity};
 pub(crate) use owner::{Callback, Owner};
 #[cfg(target_os = "linux")]
 pub(crate) use segment::Segment;

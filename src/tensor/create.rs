@@ -5,8 +5,8 @@ use std::slice;
 
 use super::Tensor;
 use crate::error::during;
-use crate::layout::{LayoutBuf, checked_size};
-use crate::storage::{Block, Callback, Contents, DEFAULT_ALIGNMENT, Description, Heap, Owner};
+use crate::layout::{LayoutSink, checked_size};
+use crate::storage::{Callback, Contents, DEFAULT_ALIGNMENT, Description, Draft, Heap, Owner};
 use crate::{DType, Device, Element, ErrorKind, Result};
 
 /// Memory for a contiguous tensor.
@@ -35,12 +35,11 @@ impl Tensor {
         if nbytes != expected {
             return Err(ErrorKind::SizeMismatch { found: nbytes, expected }.into());
         }
-        let mut row_major = LayoutBuf::new();
+        let mut row_major = Draft::with_capacity(shape.len());
         row_major.set_contiguous(shape);
-        let layout = row_major.layout();
-        let tensor = Description { data, byte_offset: 0, device, dtype, layout, readonly };
+        let tensor = Description { data, byte_offset: 0, device, dtype, readonly };
         // SAFETY: the layout covers exactly the memory that the caller vouches for.
-        Ok(Self { block: unsafe { Block::new(tensor, owner) } })
+        Ok(Self { block: unsafe { row_major.finish(tensor, owner) } })
     }
 
     /// New host memory. If it is uninitialised, the caller fills it before anything reads it.

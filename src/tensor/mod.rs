@@ -62,7 +62,7 @@ impl Tensor {
     /// The shape and strides together, with the questions that can be asked of them.
     #[inline]
     pub fn layout(&self) -> Layout<'_> {
-        self.block.description().layout
+        self.block.layout()
     }
 
     /// The number of axes.

@@ -2,51 +2,56 @@
 
 use super::Tensor;
 use crate::error::during;
-use crate::layout::{self, LayoutBuf, PerAxis, checked_size};
-use crate::storage::Description;
+use crate::layout::{self, LayoutBuf, LayoutSink, PerAxis, checked_size};
+use crate::storage::{Description, Draft};
 use crate::{DType, Device, Error, ErrorKind, Index, Layout, Result, TensorSpec};
 
 impl Tensor {
-    /// The view that `derive` lays out. It must name only bytes that this tensor has, and give its
-    /// offset in this tensor's elements; every `Layout` method that fills a `LayoutBuf` does.
+    /// The view that `derive` lays out, on at most `rank` axes. It must name only bytes that this
+    /// tensor has, and give its offset in this tensor's elements; every `Layout` method that fills a
+    /// `LayoutSink` does.
     #[inline(always)]
     fn derive(
         &self,
+        rank: usize,
         dtype: DType,
-        derive: impl FnOnce(Layout<'_>, &mut LayoutBuf) -> Result<()>,
+        derive: impl FnOnce(Layout<'_>, &mut Draft) -> Result<()>,
     ) -> Result<Self> {
-        let parent = self.block.description();
-        let mut derived = LayoutBuf::new();
-        derive(parent.layout, &mut derived)?;
+        let mut derived = Draft::with_capacity(rank);
+        derive(self.layout(), &mut derived)?;
 
-        let mut view = Description { dtype, layout: derived.layout(), ..parent };
-        if derived.offset != 0 && !view.layout.is_empty() {
-            let bits = derived.offset * parent.dtype.bits() as isize;
+        let parent = self.block.description();
+        let mut view = Description { dtype, ..parent };
+        if derived.offset() != 0 && !derived.layout().is_empty() {
+            let bits = derived.offset() * parent.dtype.bits() as isize;
             if bits % 8 != 0 {
                 return Err(ErrorKind::InsideByte { dtype }.into());
             }
-            match parent.device.is_addressable() {
-                true => view.data = parent.data.wrapping_offset(bits / 8),
-                false => view.byte_offset = parent.byte_offset.wrapping_add_signed(bits as i64 / 8),
+            if parent.device.is_addressable() {
+                view.data = parent.data.wrapping_offset(bits / 8);
+            } else {
+                view.byte_offset = parent.byte_offset.wrapping_add_signed(bits as i64 / 8);
             }
         }
         // SAFETY: the view names only this tensor's bytes, and inherits its read-only flag.
-        Ok(Self { block: unsafe { self.block.view(view) } })
+        Ok(Self { block: unsafe { self.block.view(derived, view) } })
     }
 
-    /// A view of the same data type.
+    /// A view of the same data type, on at most `rank` axes.
     #[inline(always)]
     fn relayout(
         &self,
         operation: &'static str,
-        derive: impl FnOnce(Layout<'_>, &mut LayoutBuf) -> Result<()>,
+        rank: usize,
+        derive: impl FnOnce(Layout<'_>, &mut Draft) -> Result<()>,
     ) -> Result<Self> {
-        during(operation, || self.derive(self.dtype(), derive))
+        during(operation, || self.derive(rank, self.dtype(), derive))
     }
 
-    /// A view whose layout cannot be refused.
-    fn rearranged(&self, derive: impl FnOnce(Layout<'_>, &mut LayoutBuf)) -> Self {
-        let view = self.derive(self.dtype(), |layout, out| {
+    /// A view whose layout cannot be refused, with one axis or no more than this tensor.
+    #[inline(always)]
+    fn rearranged(&self, derive: impl FnOnce(Layout<'_>, &mut Draft)) -> Self {
+        let view = self.derive(self.ndim().max(1), self.dtype(), |layout, out| {
             derive(layout, out);
             Ok(())
         });
@@ -68,7 +73,7 @@ impl Tensor {
     /// If the index does not suit the shape, or the view would start inside a byte.
     #[inline]
     pub fn slice(&self, index: &[Index]) -> Result<Self> {
-        self.relayout("slice", |layout, out| layout.slice(index, out))
+        self.relayout("slice", self.ndim() + index.len(), |layout, out| layout.slice(index, out))
     }
 
     /// Reorders the axes: axis `i` of the view is axis `axes[i]` of this tensor. Here and in every
@@ -81,12 +86,12 @@ impl Tensor {
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
     pub fn permute(&self, axes: &[isize]) -> Result<Self> {
-        self.relayout("permute", |layout, out| layout.permute(axes, out))
+        self.relayout("permute", self.ndim(), |layout, out| layout.permute(axes, out))
     }
 
     /// Exchanges two axes.
     pub fn swap_axes(&self, a: isize, b: isize) -> Result<Self> {
-        self.relayout("swap_axes", |layout, out| layout.swap_axes(a, b, out))
+        self.relayout("swap_axes", self.ndim(), |layout, out| layout.swap_axes(a, b, out))
     }
 
     /// Reverses the order of the axes.
@@ -97,17 +102,17 @@ impl Tensor {
 
     /// Removes `axis`, whose extent must be 1.
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
-        self.relayout("squeeze", |layout, out| layout.squeeze(axis, out))
+        self.relayout("squeeze", self.ndim(), |layout, out| layout.squeeze(axis, out))
     }
 
     /// Adds an axis of extent 1, which will be at position `axis`.
     pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
-        self.relayout("unsqueeze", |layout, out| layout.unsqueeze(axis, out))
+        self.relayout("unsqueeze", self.ndim() + 1, |layout, out| layout.unsqueeze(axis, out))
     }
 
     /// Repeats the elements to fill `shape`, by NumPy's rules and without a copy.
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
-        self.relayout("broadcast_to", |layout, out| {
+        self.relayout("broadcast_to", shape.len(), |layout, out| {
             checked_size(shape, self.dtype())?;
             layout.broadcast(shape, out)
         })
@@ -146,7 +151,7 @@ impl Tensor {
     /// `shape` must have as many elements as this tensor.
     #[inline(always)]
     fn reshape_exactly(&self, shape: &[usize]) -> Result<Self> {
-        self.derive(self.dtype(), |layout, out| {
+        self.derive(shape.len(), self.dtype(), |layout, out| {
             if layout.is_empty() {
                 checked_size(shape, self.dtype())?;
             }
@@ -205,9 +210,9 @@ impl Tensor {
     /// ```
     pub fn view(&self, dtype: DType) -> Result<Self> {
         during("view", || {
-            self.derive(dtype, |layout, out| {
+            self.derive(self.ndim(), dtype, |layout, out| {
                 layout.resize_elements(self.dtype().bits(), dtype.bits(), out)?;
-                checked_size(&out.shape, dtype).map(drop)
+                checked_size(out.layout().shape, dtype).map(drop)
             })
         })
     }
@@ -215,7 +220,7 @@ impl Tensor {
     /// The leading bytes of a contiguous tensor, as any shape and data type that fit in them.
     pub fn reinterpret(&self, shape: &[usize], dtype: DType) -> Result<Self> {
         during("reinterpret", || {
-            self.derive(dtype, |_, out| {
+            self.derive(shape.len(), dtype, |_, out| {
                 self.require_contiguous()?;
                 let (found, (_, expected)) = (self.nbytes(), checked_size(shape, dtype)?);
                 if expected > found {
@@ -249,9 +254,9 @@ impl Tensor {
                 "{spec} with strides {strides:?} at byte {offset} does not lie within {nbytes} bytes; pass the layout that was sent"
             )));
         }
-        self.reinterpret(&[nbytes], DType::U8)?.derive(dtype, |_, out| {
+        self.reinterpret(&[nbytes], DType::U8)?.derive(shape.len(), dtype, |_, out| {
             out.extend(Layout { shape, strides }.axes());
-            out.offset = offset as isize;
+            out.set_offset(offset as isize);
             Ok(())
         })
     }
@@ -275,7 +280,7 @@ impl Tensor {
         assert!(self.device().other_labels().any(|label| label == device));
         let view = Description { device, ..self.block.description() };
         // SAFETY: the same elements, which that device can reach too.
-        Self { block: unsafe { self.block.view(view) } }
+        Self { block: unsafe { self.block.view(Draft::of(self.layout()), view) } }
     }
 
     /// A view that cannot be written, by dlbridge or by a consumer that honours the flag.
@@ -286,6 +291,6 @@ impl Tensor {
         }
         let view = Description { readonly: true, ..self.block.description() };
         // SAFETY: the same elements, with fewer rights.
-        Self { block: unsafe { self.block.view(view) } }
+        Self { block: unsafe { self.block.view(Draft::of(self.layout()), view) } }
     }
 }

@@ -8,11 +8,11 @@ use relay::End;
 
 use super::plan::Plan;
 use super::{Encoding, Region};
-use crate::cuda::{self, Allocation, Queue, Space, Stream, Users};
+use crate::allocate;
+use crate::cuda::{self, Queue, Space, Stream, Users};
 use crate::dtype::Lane;
-use crate::layout::{LayoutBuf, checked_size};
-use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner};
-use crate::tensor::Memory;
+use crate::layout::{LayoutBuf, LayoutSink, checked_size};
+use crate::storage::{Contents, DEFAULT_ALIGNMENT};
 use crate::{DType, Device, DeviceKind, Result, Tensor};
 
 /// Whether a copy between the two needs a GPU. Managed memory goes with the other side, and to the
@@ -23,47 +23,10 @@ pub(super) fn is_involved(a: Device, b: Device) -> bool {
     matches!((a.kind(), b.kind()), (Cuda, _) | (_, Cuda) | (CudaManaged, CudaManaged))
 }
 
-/// New device or pinned memory.
-pub(super) fn allocate(
-    space: Space,
-    shape: &[usize],
-    dtype: DType,
-    alignment: usize,
-    contents: Contents,
-    users: Users,
-) -> Result<Tensor> {
-    let (_, nbytes) = checked_size(shape, dtype)?;
-    if users == Users::Anyone {
-        cuda::make_room()?;
-    }
-    // Packed elements are written by changing part of a byte, whose other bits should be 0.
-    let is_zeroed = nbytes > 0 && (contents == Contents::Zeros || dtype.lane().bits() < 8);
-    let (allocation, data) = Allocation::new(space, nbytes, alignment, users)?;
-    let owner = Owner::Typed { value: Box::new(allocation), is_exclusive: true };
-    // SAFETY: the allocation has `nbytes` at `data`, and is new, so it is ours to clear.
-    unsafe {
-        let tensor = Tensor::over(
-            Memory { data, nbytes, device: space.device(), readonly: false, owner },
-            shape,
-            dtype,
-        )?;
-        tensor.block.pending().set_pooled_bytes(nbytes);
-        match space {
-            Space::Pinned if is_zeroed => data.write_bytes(0, nbytes),
-            Space::Device(ordinal) if is_zeroed => {
-                Queue::for_step_on(ordinal)?
-                    .submit(&[tensor.block.pending()], |work| work.zero(data, nbytes))?;
-            }
-            _ => {}
-        }
-        Ok(tensor)
-    }
-}
-
 /// Memory for our own use while a copy is under way.
 fn temporary(space: Space, shape: &[usize], dtype: DType) -> Result<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
-    allocate(
+    allocate::from_pool(
         space,
         &[nbytes],
         DType::U8,

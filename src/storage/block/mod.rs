@@ -1,11 +1,15 @@
 //! One heap block that is a `DLManagedTensorVersioned` and a `DLManagedTensor` at once.
 
+mod draft;
+
 use std::alloc;
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, offset_of};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::OnceLock;
+
+pub(crate) use draft::Draft;
 
 use super::sync::{AtomicUsize, Ordering, fence};
 use super::{Owner, release};
@@ -43,22 +47,32 @@ const _: () = {
 };
 
 #[inline]
-fn block_layout(rank: usize) -> alloc::Layout {
-    let size = size_of::<Header>() + 2 * rank * size_of::<i64>();
-    alloc::Layout::from_size_align(size, align_of::<Header>()).expect("the rank is at most 64")
+fn block_layout(capacity: usize) -> alloc::Layout {
+    let size = size_of::<Header>() + 2 * capacity * size_of::<i64>();
+    alloc::Layout::from_size_align(size, align_of::<Header>()).expect("the capacity is at most 64")
 }
 
-/// Everything that a header says about a tensor.
+/// Everything that a header says about a tensor, apart from its layout.
 #[derive(Clone, Copy)]
-pub(crate) struct Description<'a> {
+pub(crate) struct Description {
     /// The first element, or a handle on a device without addresses.
     pub data: *mut u8,
     /// Always 0 where `data` is an address.
     pub byte_offset: u64,
     pub device: Device,
     pub dtype: DType,
-    pub layout: Layout<'a>,
     pub readonly: bool,
+}
+
+impl Description {
+    /// What DLPack keeps beside a `DLTensor`.
+    #[inline]
+    pub(crate) fn flags(self) -> DlpackFlags {
+        let mut flags = DlpackFlags::empty();
+        flags.set(DlpackFlags::READ_ONLY, self.readonly);
+        flags.set(DlpackFlags::IS_SUBBYTE_TYPE_PADDED, self.dtype.is_padded());
+        flags
+    }
 }
 
 /// One counted reference to a block.
@@ -72,66 +86,21 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
-    /// # Safety
-    /// The layout must be valid, and every element that it describes must stay valid memory of that
-    /// device (writable, unless `readonly`) until `owner` is dropped.
-    #[inline(always)]
-    pub(crate) unsafe fn new(tensor: Description<'_>, owner: Owner) -> Self {
-        let rank = tensor.layout.rank();
-        let layout = block_layout(rank);
-        // SAFETY: the size is not 0.
-        let header = unsafe { alloc::alloc(layout) }.cast::<Header>();
-        let Some(block) = NonNull::new(header) else { alloc::handle_alloc_error(layout) };
-
-        let mut flags = DlpackFlags::empty();
-        flags.set(DlpackFlags::READ_ONLY, tensor.readonly);
-        flags.set(DlpackFlags::IS_SUBBYTE_TYPE_PADDED, tensor.dtype.is_padded());
-        // SAFETY: the allocation has room for the header and, after it, two arrays of `rank`.
-        unsafe {
-            let shape = header.add(1).cast::<i64>();
-            let strides = shape.add(rank);
-            for (axis, (extent, stride)) in tensor.layout.axes().enumerate() {
-                shape.add(axis).write(extent as i64);
-                strides.add(axis).write(stride as i64);
-            }
-            let dl_tensor = DLTensor {
-                data: tensor.data.cast(),
-                device: tensor.device.into(),
-                ndim: rank as i32,
-                dtype: tensor.dtype.into(),
-                shape,
-                strides,
-                byte_offset: tensor.byte_offset,
-            };
-            header.write(Header {
-                managed: DLManagedTensorVersioned {
-                    version: ffi::VERSION,
-                    manager_ctx: header.cast(),
-                    deleter: Some(delete_versioned),
-                    flags,
-                    dl_tensor,
-                },
-                legacy_context: header.cast(),
-                legacy_deleter: delete_legacy,
-                references: AtomicUsize::new(1),
-                dtype: tensor.dtype,
-                device: tensor.device,
-                owner,
-                pending: OnceLock::new(),
-            });
-        }
-        Self(block)
-    }
-
     /// A new header over this block's data.
     ///
     /// # Safety
     /// The layout must be valid and describe only bytes that this block describes, and the view
     /// must be read-only if this block is.
     #[inline(always)]
-    pub(crate) unsafe fn view(&self, view: Description<'_>) -> Self {
+    pub(crate) unsafe fn view(&self, layout: Draft, view: Description) -> Self {
         // SAFETY: the root keeps those bytes alive.
-        unsafe { Self::new(view, Owner::Root(self.root().clone())) }
+        unsafe { layout.finish(view, Owner::Root(self.root().clone())) }
+    }
+
+    /// A new header that says what this one said when it was made.
+    pub(crate) fn twin(&self) -> Self {
+        // SAFETY: the layout and the description are this block's own.
+        unsafe { self.view(Draft::of(self.layout()), self.description()) }
     }
 
     /// A second header for the same tensor, which `amend` adapts for one consumer.
@@ -141,8 +110,7 @@ impl Block {
         &self,
         amend: impl FnOnce(&mut DlpackFlags, &mut ffi::DLDataType),
     ) -> Self {
-        // SAFETY: the description is this block's own.
-        let copy = unsafe { self.view(self.description()) };
+        let copy = self.twin();
         // SAFETY: nobody else has the new header yet.
         let managed = unsafe { &mut (*copy.0.as_ptr()).managed };
         amend(&mut managed.flags, &mut managed.dl_tensor.dtype);
@@ -168,24 +136,26 @@ impl Block {
     }
 
     #[inline]
-    pub(crate) fn description(&self) -> Description<'_> {
-        let Header { managed, dtype, device, .. } = self.header();
-        let DLTensor { data, ndim, shape, strides, byte_offset, .. } = managed.dl_tensor;
+    pub(crate) fn layout(&self) -> Layout<'_> {
+        let DLTensor { ndim, shape, strides, .. } = *self.dl_tensor();
         // SAFETY: both arrays lie in this block, and `usize` and `isize` are 64 bits wide.
-        let layout = unsafe {
+        unsafe {
             Layout {
                 shape: slice::from_raw_parts(shape.cast(), ndim as usize),
                 strides: slice::from_raw_parts(strides.cast(), ndim as usize),
             }
-        };
-        let readonly = managed.flags.contains(DlpackFlags::READ_ONLY);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn description(&self) -> Description {
+        let Header { managed, dtype, device, .. } = self.header();
         Description {
-            data: data.cast(),
-            byte_offset,
+            data: managed.dl_tensor.data.cast(),
+            byte_offset: managed.dl_tensor.byte_offset,
             device: *device,
             dtype: *dtype,
-            layout,
-            readonly,
+            readonly: managed.flags.contains(DlpackFlags::READ_ONLY),
         }
     }
 
@@ -328,11 +298,12 @@ impl Unreferenced {
     #[inline]
     pub(super) fn destroy(self) {
         let header = self.0.as_ptr();
-        // SAFETY: nothing else refers to the block, which `Block::new` allocated with this layout.
+        // SAFETY: nothing else refers to the block, which its draft allocated with this layout.
         let (owner, pending) = unsafe {
             let parts =
                 ((&raw const (*header).owner).read(), (&raw const (*header).pending).read());
-            alloc::dealloc(header.cast(), block_layout((*header).managed.dl_tensor.ndim as usize));
+            let DLTensor { shape, strides, .. } = (*header).managed.dl_tensor;
+            alloc::dealloc(header.cast(), block_layout(strides.offset_from_unsigned(shape)));
             parts
         };
         match pending.into_inner() {
