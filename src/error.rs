@@ -16,11 +16,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert_eq!(error.operation(), "squeeze");
 /// assert!(matches!(error.kind(), ErrorKind::AxisOutOfRange { axis: 4, .. }));
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error(Box<Failure>);
 
 // Boxed, so that `Result<Tensor>` fits in two registers.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Failure {
     operation: &'static str,
     kind: ErrorKind,

@@ -51,7 +51,7 @@ mod tensor;
 
 pub use copy::{Tolerance, num_threads, set_num_threads};
 pub use device::{Device, DeviceKind};
-pub use dtype::{DType, Element, Scalar};
+pub use dtype::{DType, DTypeKind, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use handover::{CopyMode, Decision, Request, Strides, Target};

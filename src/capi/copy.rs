@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_void};
 use super::arguments::{array, bare, dtype_with, on_stream, pointer};
 use super::status::{output_tensor, run};
 use super::{borrow, dlb_tensor};
-use crate::copy::Encoding;
 use crate::cuda::Stream;
 use crate::ffi::{DLDataType, DLDevice, DLTensor};
 use crate::storage::Owner;
@@ -165,10 +164,7 @@ pub unsafe extern "C" fn dlb_copy_to_bytes(
     unsafe {
         run("dlb_copy_to_bytes", || {
             let tensor = borrow(t)?;
-            buffer(dst, nbytes, &tensor)?;
-            let overlaps = (Encoding::PLAIN.addresses_of(&tensor)).is_some_and(|ours| {
-                dst.addr() < ours.end && ours.start < dst.addr().saturating_add(nbytes)
-            });
+            let overlaps = buffer(dst, nbytes, &tensor)?.overlaps(&tensor);
             if overlaps { tensor.copy()? } else { Tensor::clone(&tensor) }
                 .copy_to_raw(dst.cast(), nbytes)
         })

@@ -91,6 +91,18 @@ impl Tensor {
     }
 }
 
+/// [`equals`](Tensor::equals), with tensors that it cannot compare counted as unequal.
+///
+/// ```
+/// # use dlbridge::Tensor;
+/// assert_eq!(Tensor::from_array([[1, 2], [3, 4]]).transposed(), Tensor::from_array([[1, 3], [2, 4]]));
+/// ```
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.equals(other).unwrap_or(false)
+    }
+}
+
 /// The formats in which both sides are compared, each of which holds its side's values exactly.
 fn common_formats(sides: [Lane; 2], tolerance: Tolerance) -> [Lane; 2] {
     let is_exact = tolerance.rtol == 0.0 && tolerance.atol == 0.0;

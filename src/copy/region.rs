@@ -80,19 +80,9 @@ impl<'a> Region<'a> {
 
     /// Whether two non-empty regions may have a byte in common.
     pub(super) fn may_overlap(self, other: Self) -> bool {
-        let (ours, theirs) = (self.addresses(), other.addresses());
-        // Shared memory that was received twice is at two addresses.
-        #[cfg(target_os = "linux")]
-        let ours = {
-            let [segment, twin] = [self, other]
-                .map(|side| side.tensor.block.typed_owner::<crate::storage::Segment>());
-            let distance = segment
-                .zip(twin)
-                .and_then(|(segment, twin)| segment.distance_to(twin))
-                .unwrap_or(0);
-            ours.start.wrapping_add(distance)..ours.end.wrapping_add(distance)
-        };
-        ours.start < theirs.end && theirs.start < ours.end
+        let theirs = other.addresses();
+        (self.tensor.seen_from(other.tensor, self.addresses()))
+            .is_some_and(|ours| ours.start < theirs.end && theirs.start < ours.end)
     }
 
     /// Whether copying one to the other, which has the same shape, would change nothing.

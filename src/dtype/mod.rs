@@ -37,6 +37,24 @@ pub struct DType {
     lanes: u16,
 }
 
+/// A family of [`DType`]s.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DTypeKind {
+    /// `bool`.
+    Bool,
+    /// Signed integers.
+    Int,
+    /// Unsigned integers.
+    UInt,
+    /// Real floats of any width, `bfloat16` and fp8 among them.
+    Float,
+    /// Complex numbers.
+    Complex,
+    /// Opaque handles.
+    Handle,
+}
+
 impl DType {
     /// `float4_e2m1fn_x2`: two in a byte, which is how torch has fp4.
     pub const F4_E2M1FN_X2: Self = Self { lane: Lane::E2m1fn, padded: false, lanes: 2 };
@@ -103,9 +121,28 @@ impl DType {
         self.lane
     }
 
-    /// The whole bytes that hold one element on its own.
+    /// The family of the scalars.
+    ///
+    /// ```
+    /// use dlbridge::{DType, DTypeKind};
+    ///
+    /// assert_eq!((DType::BF16.kind(), DType::BF16.size()), (DTypeKind::Float, 2));
+    /// ```
+    pub const fn kind(self) -> DTypeKind {
+        match self.lane {
+            Lane::Bool => DTypeKind::Bool,
+            lane if lane.is_signed_integer() => DTypeKind::Int,
+            lane if lane.is_integer() => DTypeKind::UInt,
+            lane if lane.is_handle() => DTypeKind::Handle,
+            _ if self.is_complex() => DTypeKind::Complex,
+            _ => DTypeKind::Float,
+        }
+    }
+
+    /// The whole bytes that hold one element on its own. [Packed](Self::is_packed) ones take less.
     #[inline]
-    pub(crate) const fn size(self) -> usize {
+    #[doc(alias = "itemsize", alias = "size_in_bytes")]
+    pub const fn size(self) -> usize {
         self.bits().div_ceil(8)
     }
 

@@ -23,7 +23,7 @@ pub enum CopyMode {
 }
 
 /// What the caller wants of one hand-over to a [`Target`]. By default, nothing in particular.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Request {
     pub(crate) dtype: Option<DType>,

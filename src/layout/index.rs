@@ -6,7 +6,7 @@ use super::{Layout, LayoutSink, check_rank};
 use crate::{Error, ErrorKind, Result};
 
 /// One entry of the index that [`Tensor::slice`](crate::Tensor::slice) takes. Negative positions
-/// count from the end, and integers and ranges convert with `into`.
+/// count from the end, and integers and ranges of `usize`, `isize` or `i32` convert with `into`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Index {
@@ -34,29 +34,41 @@ impl Index {
     }
 }
 
-impl From<isize> for Index {
-    fn from(position: isize) -> Self {
-        Self::At(position)
-    }
+/// No axis is longer than `isize::MAX`, so a greater position means the same as that one.
+fn position(value: impl TryInto<isize>) -> isize {
+    value.try_into().unwrap_or(isize::MAX)
 }
 
-impl From<Range<isize>> for Index {
-    fn from(range: Range<isize>) -> Self {
-        Self::Slice { start: Some(range.start), stop: Some(range.end), step: 1 }
-    }
+macro_rules! indices_from {
+    ($($integer:ty),*) => {$(
+        impl From<$integer> for Index {
+            fn from(at: $integer) -> Self {
+                Self::At(position(at))
+            }
+        }
+
+        impl From<Range<$integer>> for Index {
+            fn from(Range { start, end }: Range<$integer>) -> Self {
+                Self::Slice { start: Some(position(start)), stop: Some(position(end)), step: 1 }
+            }
+        }
+
+        impl From<RangeFrom<$integer>> for Index {
+            fn from(range: RangeFrom<$integer>) -> Self {
+                Self::Slice { start: Some(position(range.start)), stop: None, step: 1 }
+            }
+        }
+
+        impl From<RangeTo<$integer>> for Index {
+            fn from(range: RangeTo<$integer>) -> Self {
+                Self::Slice { start: None, stop: Some(position(range.end)), step: 1 }
+            }
+        }
+    )*};
 }
 
-impl From<RangeFrom<isize>> for Index {
-    fn from(range: RangeFrom<isize>) -> Self {
-        Self::Slice { start: Some(range.start), stop: None, step: 1 }
-    }
-}
-
-impl From<RangeTo<isize>> for Index {
-    fn from(range: RangeTo<isize>) -> Self {
-        Self::Slice { start: None, stop: Some(range.end), step: 1 }
-    }
-}
+// A literal that could be either of the first two is an `i32`.
+indices_from!(isize, usize, i32);
 
 impl From<RangeFull> for Index {
     fn from(_: RangeFull) -> Self {

@@ -16,7 +16,10 @@ use arrayvec::ArrayVec;
 pub(crate) use axes::{broadcast_shapes, resolve_axis};
 pub use index::Index;
 pub(crate) use offsets::Offsets;
-pub(crate) use reshape::{flattened_around, flattened_shape, flattened_to_rank, infer_shape};
+pub(crate) use reshape::{
+    flattened_around, flattened_shape, flattened_to_rank, infer_shape, wrong_length,
+};
+pub(crate) use search::share_a_byte;
 pub(crate) use slabs::slabs;
 pub use spec::TensorSpec;
 pub(crate) use spec::checked_size;

@@ -12,6 +12,24 @@ pub(crate) struct Offsets<'a> {
 }
 
 impl<'a> Layout<'a> {
+    /// The extent and stride of the longest evenly spaced run that ends the layout, and the axes
+    /// before it. The run is never empty.
+    #[inline]
+    pub(crate) fn split_off_run(self) -> (Self, (usize, isize)) {
+        let (mut rank, mut len, mut step) = (self.rank(), 1, 1);
+        for (extent, stride) in self.axes().rev() {
+            match extent {
+                1 => {}
+                2.. if len == 1 => step = stride,
+                2.. if step.checked_mul(len as isize) == Some(stride) => {}
+                _ => break,
+            }
+            (rank, len) = (rank - 1, len * extent);
+        }
+        (Self { shape: &self.shape[..rank], strides: &self.strides[..rank] }, (len, step))
+    }
+
+    #[inline]
     pub(crate) fn offsets(self) -> Offsets<'a> {
         Offsets { layout: self, index: [0; MAX_RANK], next: 0, remaining: self.len() }
     }

@@ -23,13 +23,16 @@ pub(crate) fn infer_shape(wanted: &[isize], len: usize, shape: &mut PerAxis<usiz
     match (unknown, known) {
         (None, Some(known)) if known == len => {}
         (Some(axis), Some(known @ 1..)) if len.is_multiple_of(known) => shape[axis] = len / known,
-        _ => {
-            return Err(Error::invalid(format!(
-                "{len} elements do not make shape {wanted:?}; use extents whose product is {len}"
-            )));
-        }
+        _ => return Err(wrong_length(len, wanted)),
     }
     Ok(())
+}
+
+#[cold]
+pub(crate) fn wrong_length(len: usize, shape: &[impl std::fmt::Debug]) -> Error {
+    Error::invalid(format!(
+        "{len} elements do not make shape {shape:?}; use extents whose product is {len}"
+    ))
 }
 
 /// Splits `shape` before axis `first` and after axis `last`. A scalar counts as one axis.

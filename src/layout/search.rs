@@ -1,12 +1,19 @@
-//! Which indices reach a given offset: self-overlap, and the way back from an offset.
+//! Which indices reach a given offset: overlap, and the way back from an offset.
 //!
-//! Both ask for whole numbers, within bounds, whose sum weighted by the strides is a target. That is
+//! All ask for whole numbers, within bounds, whose sum weighted by the strides is a target. That is
 //! hard in general, but takes one step for each axis on any layout that views can make.
 
-use super::{Layout, PerAxis};
+use arrayvec::ArrayVec;
+
+use super::{Layout, MAX_RANK};
 
 /// How many candidates a search tries before it gives up.
 const BUDGET: usize = 1 << 20;
+
+/// The axes of two layouts, and the bytes within their elements.
+const MOST_TERMS: usize = 2 * MAX_RANK + 1;
+
+type Terms = ArrayVec<Term, MOST_TERMS>;
 
 struct Term {
     axis: usize,
@@ -17,31 +24,37 @@ struct Term {
 }
 
 struct Search {
-    terms: PerAxis<Term>,
+    terms: Terms,
     budget: usize,
 }
 
 struct GaveUp;
 
+/// The axes of `layout` that move, with weights of `unit` for each element.
+fn terms_of(layout: Layout<'_>, unit: usize) -> impl Iterator<Item = Term> {
+    (layout.axes().enumerate()).filter(|&(_, (extent, stride))| extent > 1 && stride != 0).map(
+        move |(axis, (extent, stride))| Term {
+            axis,
+            weight: (stride as i128).abs() * unit as i128,
+            greatest: extent as i128 - 1,
+            reach: 0,
+        },
+    )
+}
+
 impl Search {
-    /// The axes of `layout` with non-zero strides, heaviest first.
-    fn new(layout: Layout<'_>) -> Self {
-        let mut terms: PerAxis<_> = (layout.axes().enumerate())
-            .filter(|&(_, (extent, stride))| extent > 1 && stride != 0)
-            .map(|(axis, (extent, stride))| Term {
-                axis,
-                weight: (stride as i128).abs(),
-                greatest: extent as i128 - 1,
-                reach: 0,
-            })
-            .collect();
-        terms.sort_unstable_by_key(|term| -term.weight);
+    /// Puts the heaviest term first.
+    #[inline]
+    fn new(terms: impl IntoIterator<Item = Term>) -> Self {
+        let mut search = Self { terms: Terms::new(), budget: BUDGET };
+        search.terms.extend(terms);
+        search.terms.sort_unstable_by_key(|term| -term.weight);
         let mut reach = 0;
-        for term in terms.iter_mut().rev() {
+        for term in search.terms.iter_mut().rev() {
             term.reach = reach;
             reach += term.weight * term.greatest;
         }
-        Self { terms, budget: BUDGET }
+        search
     }
 
     /// Looks for multiples of the terms from `depth` on that sum to `target`. Each lies in
@@ -84,10 +97,10 @@ impl Layout<'_> {
         }
         // Two indices collide if their difference, whose first non-zero entry we take to be
         // positive, has offset 0.
-        let mut search = Search::new(self);
+        let mut search = Search::new(terms_of(self, 1));
         (0..search.terms.len()).any(|first| {
             let Term { weight, reach, .. } = search.terms[first];
-            let unused = &mut [0; super::MAX_RANK];
+            let unused = &mut [0; MAX_RANK];
             weight <= reach && search.solve(first, 0, 1, true, unused).unwrap_or(true)
         })
     }
@@ -102,7 +115,7 @@ impl Layout<'_> {
         let (lowest, _) = self.span()?;
         let mut index = vec![0; self.rank()];
         let target = offset as i128 - lowest as i128;
-        if !Search::new(self).solve(0, target, 0, false, &mut index).ok()? {
+        if !Search::new(terms_of(self, 1)).solve(0, target, 0, false, &mut index).ok()? {
             return None;
         }
         // The search counted each axis from its lowest address.
@@ -113,4 +126,30 @@ impl Layout<'_> {
         }
         Some(index)
     }
+}
+
+/// Whether two non-empty layouts, whose elements have these sizes, have a byte in common. The
+/// highest byte of the second lies `distance` above the lowest of the first.
+///
+/// Strides so tangled that a million steps do not settle it count as having one.
+pub(crate) fn share_a_byte(sides: [(Layout<'_>, usize); 2], distance: usize) -> bool {
+    // Counting up from the lowest byte and down from the highest, the two must meet.
+    let greatest = (sides[0].1 + sides[1].1 - 2) as i128;
+    let mut terms: Terms = sides.iter().flat_map(|&(side, size)| terms_of(side, size)).collect();
+    terms.push(Term { axis: 0, weight: 1, greatest, reach: 0 });
+    terms.sort_unstable_by_key(|term| term.weight);
+
+    // Two terms that together reach every multiple of the lighter one are one term. That leaves a
+    // few steps for any two views of one array.
+    let mut merged = Terms::new();
+    for term in terms {
+        let is_continued = |light: &&mut Term| {
+            term.weight % light.weight == 0 && term.weight / light.weight <= light.greatest + 1
+        };
+        match merged.iter_mut().rev().find(is_continued) {
+            Some(light) => light.greatest += term.weight / light.weight * term.greatest,
+            None => merged.push(term),
+        }
+    }
+    Search::new(merged).solve(0, distance as i128, 0, false, &mut [0; MAX_RANK]).unwrap_or(true)
 }

@@ -19,7 +19,7 @@ pub(crate) fn slabs(shape: &[usize], limit: usize) -> impl Iterator<Item = PerAx
         for (&extent, &step) in shape.iter().zip(&steps).rev() {
             let pieces = extent.div_ceil(step);
             let start = slab % pieces * step;
-            index.push(Index::from(start as isize..(start + step).min(extent) as isize));
+            index.push(Index::from(start..(start + step).min(extent)));
             slab /= pieces;
         }
         index.reverse();

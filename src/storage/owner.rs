@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 
 use super::{Block, Heap};
 
@@ -10,6 +11,8 @@ use super::{Block, Heap};
 pub(crate) enum Owner {
     /// A view holds the block that owns the data, never another view.
     Root(Block),
+    /// A view inside a borrow of its root, which it does not count as a reference.
+    BorrowedRoot(ManuallyDrop<Block>),
     /// Host memory that only dlbridge's handles can reach.
     Heap(Heap),
     /// A Rust value that has lent us its memory mutably, so that again only we can reach it.

@@ -2,16 +2,18 @@
 
 mod create;
 mod format;
+mod iter;
 mod needs;
 mod order;
+mod overlap;
 mod read;
 mod view;
 mod write;
 
 pub(crate) use create::Memory;
 pub use create::{NestedArray, UninitTensor};
+pub use iter::Iter;
 pub use needs::Needs;
-pub use read::Iter;
 pub use write::TensorMut;
 
 use crate::ffi::DLTensor;
@@ -134,10 +136,7 @@ impl Tensor {
     /// Whether the first element lies at a multiple of `alignment` bytes. An empty tensor does.
     #[inline]
     pub fn is_aligned_to(&self, alignment: usize) -> bool {
-        let position = match self.device().is_addressable() {
-            true => self.data_ptr().addr(),
-            false => self.byte_offset() as usize,
-        };
+        let position = self.position();
         let is_multiple = match alignment.is_power_of_two() {
             true => position & (alignment - 1) == 0, // Spares every hand-over a division.
             false => position.is_multiple_of(alignment),

@@ -20,10 +20,12 @@ use crate::{DType, Device, DeviceKind, ErrorKind, Result};
 /// );
 /// # Ok::<(), dlbridge::Error>(())
 /// ```
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Needs<'a> {
+    name: Option<&'a str>,
     dtype: Option<DType>,
+    dtypes: Option<&'a [DType]>,
     device: Option<Device>,
     device_kind: Option<DeviceKind>,
     rank: Option<usize>,
@@ -38,7 +40,9 @@ impl<'a> Needs<'a> {
     /// No requirements.
     pub const fn new() -> Self {
         Self {
+            name: None,
             dtype: None,
+            dtypes: None,
             device: None,
             device_kind: None,
             rank: None,
@@ -50,9 +54,35 @@ impl<'a> Needs<'a> {
         }
     }
 
+    /// What the error calls the tensor.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Needs, Tensor};
+    /// let needs = Needs::new().name("logits").dtypes(&[DType::F32, DType::F16]);
+    /// assert_eq!(
+    ///     Tensor::from_array([1i32]).check(&needs).unwrap_err().to_string(),
+    ///     "check: logits, which is int32[1] on cpu, must have dtype float32 or float16; \
+    ///      convert it first",
+    /// );
+    /// ```
+    pub const fn name(self, name: &'a str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
     /// This data type.
     pub const fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
+    }
+
+    /// Any of these data types.
+    pub const fn dtypes(self, dtypes: &'a [DType]) -> Self {
+        Self { dtypes: Some(dtypes), ..self }
+    }
+
+    /// The shape, data type and device of `other`.
+    #[inline]
+    pub fn like(self, other: &'a Tensor) -> Self {
+        self.shape(bytemuck::cast_slice(other.shape())).dtype(other.dtype()).device(other.device())
     }
 
     /// This very device.
@@ -110,6 +140,14 @@ impl Tensor {
         if let Some(dtype) = needs.dtype.filter(|&dtype| dtype != self.dtype()) {
             unmet.push(format!("have dtype {dtype}"));
         }
+        if let Some(dtypes) = needs.dtypes.filter(|dtypes| !dtypes.contains(&self.dtype())) {
+            let names: Vec<_> = dtypes.iter().map(DType::to_string).collect();
+            unmet.push(match &*names {
+                [] => "have a dtype from an empty list".into(),
+                [only] => format!("have dtype {only}"),
+                [others @ .., last] => format!("have dtype {} or {last}", others.join(", ")),
+            });
+        }
         if let Some(device) = needs.device.filter(|&device| device != self.device()) {
             unmet.push(format!("be on {device}"));
         }
@@ -140,6 +178,8 @@ impl Tensor {
             return Ok(());
         }
         let tensor = format!("{} on {}", self.spec(), self.device());
+        let tensor =
+            needs.name.map_or(tensor.clone(), |name| format!("{name}, which is {tensor},"));
         during("check", || Err(ErrorKind::UnmetNeeds { tensor, unmet }.into()))
     }
 }

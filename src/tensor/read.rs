@@ -1,11 +1,10 @@
 //! Reading elements on the host.
 
 use std::ptr::NonNull;
-use std::{iter::FusedIterator, slice};
+use std::slice;
 
 use super::Tensor;
 use crate::error::during;
-use crate::layout::Offsets;
 use crate::storage::Owner;
 use crate::{DType, Element, Error, ErrorKind, Result, Scalar};
 
@@ -130,13 +129,6 @@ impl Tensor {
         }
     }
 
-    /// The elements in row-major order, whatever the strides.
-    pub fn iter<T: Element>(&self) -> Result<Iter<'_, T>> {
-        during("iter", || {
-            Ok(Iter { first: self.typed_pointer()?, offsets: self.layout().offsets() })
-        })
-    }
-
     /// The element at `index` of a host tensor of any scalar data type and alignment.
     ///
     /// ```
@@ -199,36 +191,7 @@ impl Tensor {
 /// # Safety
 /// `first` must be aligned, and `offset` must lead from it to an element.
 #[inline]
-unsafe fn read<T: Element>(first: NonNull<T>, offset: isize) -> T {
+pub(super) unsafe fn read<T: Element>(first: NonNull<T>, offset: isize) -> T {
     // SAFETY: `Stored` has the layout of `T`, and any bits are a value of it.
     T::from_stored(unsafe { first.offset(offset).cast().read() })
 }
-
-/// The iterator that [`Tensor::iter`] returns.
-#[derive(Debug, Clone)]
-pub struct Iter<'a, T> {
-    first: NonNull<T>,
-    offsets: Offsets<'a>,
-}
-
-// SAFETY: it only reads, like the `&Tensor` that it borrows.
-unsafe impl<T: Element> Send for Iter<'_, T> {}
-// SAFETY: as above.
-unsafe impl<T: Element> Sync for Iter<'_, T> {}
-
-impl<T: Element> Iterator for Iter<'_, T> {
-    type Item = T;
-
-    #[inline]
-    fn next(&mut self) -> Option<T> {
-        // SAFETY: the offsets are those of the borrowed tensor's elements.
-        self.offsets.next().map(|offset| unsafe { read(self.first, offset) })
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.offsets.size_hint()
-    }
-}
-
-impl<T: Element> ExactSizeIterator for Iter<'_, T> {}
-impl<T: Element> FusedIterator for Iter<'_, T> {}

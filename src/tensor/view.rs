@@ -148,6 +148,22 @@ impl Tensor {
         })
     }
 
+    /// Like [`reshape`](Self::reshape), to a shape that is known in full, such as another tensor's.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let grid = Tensor::zeros(&[2, 3], DType::F32)?;
+    /// assert_eq!(Tensor::from_array([0; 6]).with_shape(grid.shape())?.strides(), [3, 1]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "reshape")]
+    pub fn with_shape(&self, shape: &[usize]) -> Result<Self> {
+        during("with_shape", || match (checked_size(shape, self.dtype())?.0, self.len()) {
+            (wanted, len) if wanted == len => self.reshape_exactly(shape),
+            (_, len) => Err(layout::wrong_length(len, shape)),
+        })
+    }
+
     /// `shape` must have as many elements as this tensor.
     #[inline(always)]
     fn reshape_exactly(&self, shape: &[usize]) -> Result<Self> {

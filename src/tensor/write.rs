@@ -1,12 +1,12 @@
 //! The right to write a tensor's elements.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::marker::PhantomData;
 
 use super::Tensor;
 use crate::error::during;
 use crate::storage::Owner;
-use crate::{DType, Element, ErrorKind, Index, Result};
+use crate::{DType, Device, Element, ErrorKind, Index, Result};
 
 /// Exclusive access to a tensor's elements, from [`Tensor::get_mut`].
 ///
@@ -16,14 +16,13 @@ use crate::{DType, Element, ErrorKind, Index, Result};
 /// let mut writer = grid.get_mut()?;
 /// writer.set(&[0, 1], 7)?;
 /// writer.slice(&[Index::At(1)])?.as_mut_slice()?.fill(9);
-/// drop(writer);
 /// assert_eq!(grid.as_slice::<i32>()?, [0, 7, 9, 9]);
 /// # Ok::<(), dlbridge::Error>(())
 /// ```
 pub struct TensorMut<'a> {
-    /// Never lent to the caller, who could clone it and read during a write.
-    pub(crate) tensor: Tensor,
-    borrow: PhantomData<&'a mut Tensor>,
+    /// Never lent to the caller, who could clone it and read during a write. It adds nothing to the
+    /// count of references, since a guard can outlast its borrow until the end of its scope.
+    pub(crate) tensor: Cow<'a, Tensor>,
 }
 
 impl Tensor {
@@ -38,7 +37,7 @@ impl Tensor {
             match self.block.sole_owner() {
                 Some(
                     Owner::Heap(_) | Owner::Exclusive(_) | Owner::Typed { is_exclusive: true, .. },
-                ) => Ok(TensorMut::new(self.clone())),
+                ) => Ok(TensorMut { tensor: Cow::Borrowed(self) }),
                 _ => Err(ErrorKind::Shared.into()),
             }
         })
@@ -55,10 +54,11 @@ impl Tensor {
     /// If the tensor is read-only or self-overlapping.
     pub unsafe fn assume_exclusive(&self) -> Result<TensorMut<'_>> {
         during("assume_exclusive", || self.require_writable())?;
-        Ok(TensorMut::new(self.clone()))
+        Ok(TensorMut { tensor: Cow::Borrowed(self) })
     }
 
-    fn require_writable(&self) -> Result<()> {
+    #[inline]
+    pub(crate) fn require_writable(&self) -> Result<()> {
         if self.is_readonly() {
             return Err(ErrorKind::ReadOnly.into());
         }
@@ -70,13 +70,46 @@ impl Tensor {
 }
 
 impl TensorMut<'_> {
-    fn new(tensor: Tensor) -> Self {
-        Self { tensor, borrow: PhantomData }
+    /// A guard for the view that `derive` makes, which must be a new one.
+    fn narrowed(
+        &mut self,
+        derive: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<TensorMut<'_>> {
+        // SAFETY: the new guard can be used only while it borrows this one, and so the root.
+        let block = unsafe { derive(&self.tensor)?.block.uncounted() };
+        Ok(TensorMut { tensor: Cow::Owned(Tensor { block }) })
     }
 
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
         self.tensor.shape()
+    }
+
+    /// The distance between neighbours along each axis, in elements.
+    pub fn strides(&self) -> &[isize] {
+        self.tensor.strides()
+    }
+
+    /// Where the elements live.
+    pub fn device(&self) -> Device {
+        self.tensor.device()
+    }
+
+    /// The address of the first element, for a kernel that follows the [strides](Self::strides)
+    /// itself or runs on a GPU. See [`Tensor::data_ptr`].
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Index, Tensor};
+    /// let mut grid = Tensor::zeros(&[2, 2], DType::I32)?;
+    /// let mut writer = grid.get_mut()?;
+    /// let mut column = writer.slice(&[Index::Ellipsis, Index::At(1)])?;
+    /// // SAFETY: this is the second element of an aligned int32 tensor on the host.
+    /// unsafe { column.data_ptr().cast::<i32>().offset(column.strides()[0]).write(7) };
+    /// assert_eq!(grid.into_vec::<i32>()?, [0, 0, 0, 7]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    pub fn data_ptr(&mut self) -> *mut u8 {
+        self.tensor.data_ptr()
     }
 
     /// The type of the elements.
@@ -86,12 +119,12 @@ impl TensorMut<'_> {
 
     /// Write access to part of the elements. See [`Tensor::slice`].
     pub fn slice(&mut self, index: &[Index]) -> Result<TensorMut<'_>> {
-        self.tensor.slice(index).map(TensorMut::new)
+        self.narrowed(|tensor| tensor.slice(index))
     }
 
     /// Write access with the axes reordered. See [`Tensor::permute`].
     pub fn permute(&mut self, axes: &[isize]) -> Result<TensorMut<'_>> {
-        self.tensor.permute(axes).map(TensorMut::new)
+        self.narrowed(|tensor| tensor.permute(axes))
     }
 
     /// The elements, under the conditions of [`Tensor::as_slice`].

@@ -1,5 +1,6 @@
 //! The public API, as a user of the crate sees it. Run it with `DLBRIDGE_SIMD=portable` too.
 
+mod access;
 mod casts;
 mod compare;
 mod copies;

@@ -5,6 +5,7 @@ mod draft;
 use std::alloc;
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, offset_of};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::OnceLock;
@@ -85,6 +86,10 @@ unsafe impl Send for Block {}
 // SAFETY: as above.
 unsafe impl Sync for Block {}
 
+// A panic cannot leave a header half changed, and an owner is only ever dropped.
+impl UnwindSafe for Block {}
+impl RefUnwindSafe for Block {}
+
 impl Block {
     /// A new header over this block's data.
     ///
@@ -101,6 +106,18 @@ impl Block {
     pub(crate) fn twin(&self) -> Self {
         // SAFETY: the layout and the description are this block's own.
         unsafe { self.view(Draft::of(self.layout()), self.description()) }
+    }
+
+    /// This view, no longer counted among the references to its root.
+    ///
+    /// # Safety
+    /// It must be the only handle to a view. Once the root's other handles are gone, it and its
+    /// clones may only be dropped.
+    pub(crate) unsafe fn uncounted(self) -> Self {
+        let borrowed = Owner::BorrowedRoot(ManuallyDrop::new(Self(self.root().0)));
+        // SAFETY: nobody else has the header. The assignment drops the counted reference.
+        unsafe { (*self.0.as_ptr()).owner = borrowed };
+        self
     }
 
     /// A second header for the same tensor, which `amend` adapts for one consumer.
@@ -163,6 +180,7 @@ impl Block {
     fn root(&self) -> &Self {
         match &self.header().owner {
             Owner::Root(root) => root,
+            Owner::BorrowedRoot(root) => root,
             _ => self,
         }
     }
@@ -290,7 +308,9 @@ impl Unreferenced {
     fn release(self) {
         // SAFETY: the header lives until `destroy`.
         match unsafe { &self.0.as_ref().owner } {
-            Owner::Root(_) | Owner::Heap(_) | Owner::Nobody => self.destroy(),
+            Owner::Root(_) | Owner::BorrowedRoot(_) | Owner::Heap(_) | Owner::Nobody => {
+                self.destroy()
+            }
             _ => release::release(self),
         }
     }

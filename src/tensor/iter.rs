@@ -1,0 +1,82 @@
+//! Iterating over elements on the host, one evenly spaced run at a time.
+
+use std::iter::FusedIterator;
+use std::ptr::NonNull;
+
+use super::Tensor;
+use super::read::read;
+use crate::error::during;
+use crate::layout::Offsets;
+use crate::{Element, Result};
+
+impl Tensor {
+    /// The elements in row-major order, whatever the strides.
+    ///
+    /// Over contiguous data, `fold` and what is built on it, such as `sum` and `for_each`, run as
+    /// they do over a slice.
+    #[inline]
+    pub fn iter<T: Element>(&self) -> Result<Iter<'_, T>> {
+        let first = during("iter", || self.typed_pointer())?;
+        let (outer, (run_len, step)) = self.layout().split_off_run();
+        Ok(Iter { first, next: 0, left: 0, run_len, step, runs: outer.offsets() })
+    }
+}
+
+/// The iterator that [`Tensor::iter`] returns.
+#[derive(Debug, Clone)]
+pub struct Iter<'a, T> {
+    first: NonNull<T>,
+    /// The offset of the next element of the current run, and how many of them are left.
+    next: isize,
+    left: usize,
+    run_len: usize,
+    step: isize,
+    /// Where each later run starts.
+    runs: Offsets<'a>,
+}
+
+// SAFETY: it only reads, like the `&Tensor` that it borrows.
+unsafe impl<T: Element> Send for Iter<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Element> Sync for Iter<'_, T> {}
+
+impl<T: Element> Iterator for Iter<'_, T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        if self.left == 0 {
+            (self.next, self.left) = (self.runs.next()?, self.run_len);
+        }
+        let offset = self.next;
+        (self.next, self.left) = (offset.wrapping_add(self.step), self.left - 1);
+        // SAFETY: the offset is that of an element of the borrowed tensor.
+        Some(unsafe { read(self.first, offset) })
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.left + self.runs.len() * self.run_len;
+        (len, Some(len))
+    }
+
+    #[inline]
+    fn fold<B, F: FnMut(B, T) -> B>(mut self, mut folded: B, mut combine: F) -> B {
+        let (mut start, mut len) = (self.next, self.left);
+        loop {
+            // SAFETY: each run has `len` elements of the borrowed tensor, `step` apart.
+            let at =
+                |step: isize, at: usize| unsafe { read(self.first, start + at as isize * step) };
+            // A step that the compiler knows lets it vectorise.
+            folded = match self.step {
+                1 => (0..len).map(|index| at(1, index)).fold(folded, &mut combine),
+                step => (0..len).map(|index| at(step, index)).fold(folded, &mut combine),
+            };
+            let Some(next) = self.runs.next() else { return folded };
+            (start, len) = (next, self.run_len);
+        }
+    }
+}
+
+impl<T: Element> ExactSizeIterator for Iter<'_, T> {}
+impl<T: Element> FusedIterator for Iter<'_, T> {}
