@@ -1,4 +1,5 @@
-# demo      a torch tensor goes through Rust to NumPy and back, over the same memory
+# demo      a torch tensor goes through Rust to NumPy and back, over the same memory; then one Rust
+#           kernel answers torch, NumPy and JAX each in its own type
 # test      lint, the Rust tests, and the Python tests on NumPy, torch, JAX, MXNet and DGL
 # test-all  also TensorFlow and MegEngine, as `test` does under CI=true
 # bench     ratios to the peers
@@ -32,6 +33,8 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml $(wildcard build.rs) $(shell fin
 
 # $(1) is the environment; $(2) and $(3) are the version and path of its Python.
 define environment
+VERSION_$(1) := $(2)
+
 $(VENVS)/$(1)/.requirements: interop/python/environments/$(1).txt
 	test -x $(VENVS)/$(1)/bin/pip || $(3) -m venv $(VENVS)/$(1)
 	$(VENVS)/$(1)/bin/python -m pip install --quiet --requirement $$<
@@ -68,8 +71,10 @@ $(WHEELS)/%/.built: $(SOURCES) | $(TOOLS)
 		--target-dir $(CARGO_TARGET_DIR)/python$*
 	touch $@
 
-demo: $(INSTALLED)
+demo: $(INSTALLED) rust-kernels-main
 	$(PYTHON) examples/demo.py
+	@echo
+	PYTHONPATH=$(PYO3_BUILD)/debug $(PYTHON) examples/softmax/one_kernel.py
 
 test: lint test-rust test-main test-mxnet
 test-all: test test-tensorflow test-megengine

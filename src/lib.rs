@@ -19,18 +19,20 @@
 //! Safe code reads any host tensor, and writes only memory that no other handle can see. DLPack
 //! cannot stop a producer or a consumer from writing, so whoever imports or exports a tensor must
 //! make sure that foreign code does not write while Rust reads.
-
-#![cfg_attr(
-    not(feature = "extension"),
-    allow(dead_code, unused_imports, reason = "some of the core serves only the bindings")
-)]
+//!
+//! With the `python` feature, tensors cross by safe calls, and Python code is such foreign code. Rust's
+//! guarantees do not bind it, here or in any binding: it must not write memory while Rust holds a slice
+//! of it, whether from another thread or from a callback. dlbridge enforces the part that it can see.
+//! While an `In` or an `Out` lives, its memory is refused as another `Out` and by the writing methods
+//! of `dlbridge.Tensor`. A plain `Tensor` has no such guard, as nothing tells when its slices end, and
+//! no guard sees a write by NumPy or torch.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("dlbridge reads DLPack's 64-bit extents as `usize`, so it needs a 64-bit target");
 
 mod adapters;
 mod allocate;
-#[cfg(feature = "capi")]
+#[cfg(any(feature = "capi", feature = "extension"))]
 mod capi;
 mod copy;
 pub mod cuda;
@@ -57,6 +59,8 @@ pub use half::{bf16, f16};
 pub use handover::{CopyMode, Decision, Request, Strides, Target};
 pub use layout::{Index, Layout, MAX_RANK, TensorSpec};
 pub use num_complex::Complex;
+#[cfg(feature = "python")]
+pub use python::{CallerStream, In, Out};
 pub use tensor::{Iter, Needs, NestedArray, Tensor, TensorMut, UninitTensor};
 
 #[cfg(all(doctest, feature = "ndarray", feature = "serde"))]

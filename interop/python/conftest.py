@@ -5,7 +5,7 @@ import pytest
 
 # What each of the Makefile's environments must hold, so that a broken one cannot pass by skipping.
 ENVIRONMENTS = {
-    "main": "numpy ml_dtypes torch jax pyarrow tvm_ffi PIL scipy array_api_strict",
+    "main": "numpy ml_dtypes torch jax pyarrow tvm_ffi PIL scipy array_api_strict mlx",
     "mxnet": "numpy mxnet dgl",
     "tensorflow": "numpy ml_dtypes tensorflow",
     "megengine": "numpy megengine megenginelite",

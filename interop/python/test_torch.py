@@ -166,3 +166,26 @@ def test_fp4_goes_in_pairs():
     pairs = dlbridge.convert(tensor.view("float4_e2m1fn_x2"), "torch")
     assert pairs.view(torch.uint8).tolist() == [0x21, 0x43]
     assert dlbridge.from_dlpack(pairs).view("float4_e2m1fn").tolist() == tensor.tolist()
+
+
+@every_route
+@every_class
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_requires_grad_is_accepted_while_grad_mode_is_off(route, kind, mode):
+    source = torch.ones(2).as_subclass(kind).requires_grad_()
+    with mode():
+        result = route(source, copy=False)
+    assert dlbridge.asarray(result).data_ptr == source.data_ptr()
+    assert not getattr(result, "requires_grad", False)
+
+
+def test_writes_through_a_tensor_or_its_views_bump_the_version():
+    source = torch.zeros(2, 2)
+    tensor = dlbridge.from_dlpack(source)
+    for view in tensor, tensor.T[0], dlbridge.asarray(tensor).reshape(4).contiguous():
+        version = source._version
+        view.fill(1).copy_from(2)
+        assert source._version == version + 2
+    for copy in tensor.copy(), tensor.T.reshape(4), dlbridge.asarray(source, dtype="int8"):
+        copy.fill(3)
+    assert source._version == version + 2

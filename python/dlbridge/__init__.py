@@ -1,5 +1,7 @@
 """Moves tensors between frameworks: shared when that is safe, copied once when it is not."""
 
+import os as _os
+
 from ._native import (
     CopyRequiredError,
     CudaError,
@@ -14,6 +16,7 @@ from ._native import (
     convert,
     empty,
     explain,
+    framework_of,
     from_dlpack,
     frombytes,
     get_num_threads,
@@ -26,6 +29,7 @@ from ._native import (
 # Pickle looks for these here when an exception crosses to another process.
 from ._native import _AxisError as _AxisError
 from ._native import _NotAProducerError as _NotAProducerError
+from ._native import _NotInPlaceError as _NotInPlaceError
 
 __all__ = [
     "CopyRequiredError",
@@ -41,11 +45,18 @@ __all__ = [
     "convert",
     "empty",
     "explain",
+    "framework_of",
     "from_dlpack",
     "frombytes",
+    "get_include",
     "get_num_threads",
     "register",
     "release_cached_memory",
     "set_num_threads",
     "zeros",
 ]
+
+
+def get_include() -> str:
+    """The folder of the C and C++ headers, for building an extension that links nothing."""
+    return _os.path.join(_os.path.dirname(__file__), "include")

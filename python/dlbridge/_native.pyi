@@ -1,11 +1,12 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import EllipsisType
+from types import EllipsisType, ModuleType
 from typing import Any, ClassVar, Literal, SupportsIndex, TypeAlias, final
 
 from typing_extensions import Buffer, CapsuleType, Self
 
 __all__ = [
+    "_C_API",
     "CopyRequiredError",
     "CudaError",
     "DType",
@@ -13,6 +14,7 @@ __all__ = [
     "Tensor",
     "_AxisError",
     "_NotAProducerError",
+    "_NotInPlaceError",
     "__version__",
     "_open_shared",
     "_unpickle",
@@ -23,6 +25,7 @@ __all__ = [
     "convert",
     "empty",
     "explain",
+    "framework_of",
     "from_dlpack",
     "frombytes",
     "get_num_threads",
@@ -32,6 +35,7 @@ __all__ = [
     "zeros",
 ]
 __version__: str
+_C_API: CapsuleType
 
 # Other frameworks' tensors, dtypes, devices and streams have no common type to name.
 _ArrayLike: TypeAlias = object
@@ -45,6 +49,9 @@ class CopyRequiredError(BufferError, ValueError): ...
 class CudaError(RuntimeError, BufferError): ...
 class _AxisError(IndexError, ValueError): ...
 class _NotAProducerError(TypeError, AttributeError): ...
+
+class _NotInPlaceError(CopyRequiredError):
+    def add_note(self, note: str, /) -> None: ...
 
 @final
 class DType:
@@ -119,6 +126,7 @@ class Tensor:
     def item(self) -> Any: ...
     def tobytes(self, *, stream: _StreamLike | None = None) -> bytes: ...
     def share_memory(self) -> Tensor: ...
+    def _note_write(self) -> None: ...
     def _shared_place(self) -> tuple[int, int] | None: ...
     def __reduce_ex__(self, protocol: SupportsIndex, /) -> tuple[Any, ...]: ...
     def __copy__(self) -> Tensor: ...
@@ -157,9 +165,9 @@ def asarray(
 ) -> Tensor: ...
 def convert(
     x: _ArrayLike,
-    to: str,
-    /,
+    to: str | ModuleType | None = None,
     *,
+    like: object = None,
     dtype: _DTypeLike | None = None,
     device: _DeviceLike | None = None,
     copy: bool | None = None,
@@ -167,14 +175,15 @@ def convert(
 ) -> Any: ...
 def explain(
     x: _ArrayLike,
-    to: str,
-    /,
+    to: str | ModuleType | None = None,
     *,
+    like: object = None,
     dtype: _DTypeLike | None = None,
     device: _DeviceLike | None = None,
     copy: bool | None = None,
     allow_readonly: bool = False,
 ) -> Explanation: ...
+def framework_of(x: object, /) -> str | None: ...
 def register(
     name: str,
     receive: Callable[[Any], object],

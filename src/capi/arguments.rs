@@ -9,29 +9,29 @@ use crate::ffi::{DLDataType, DLTensor, DlpackFlags};
 use crate::layout::check_rank;
 use crate::{DType, Error, Result, Tensor};
 
-pub(super) const DLB_READ_ONLY: u64 = 1;
-pub(super) const DLB_PADDED: u64 = 4;
+pub(crate) const DLB_READ_ONLY: u64 = 1;
+pub(crate) const DLB_PADDED: u64 = 4;
 
 const _: () = assert!(
     DLB_READ_ONLY == DlpackFlags::READ_ONLY.bits()
         && DLB_PADDED == DlpackFlags::IS_SUBBYTE_TYPE_PADDED.bits()
 );
 
-pub(super) fn pointer<T>(what: &str, pointer: *const T) -> Result<NonNull<T>> {
+pub(crate) fn pointer<T>(what: &str, pointer: *const T) -> Result<NonNull<T>> {
     NonNull::new(pointer.cast_mut()).filter(|pointer| pointer.is_aligned()).ok_or_else(|| {
         let fault = if pointer.is_null() { "NULL" } else { "misaligned" };
         Error::invalid(format!("{what} is {fault}; pass a valid pointer"))
     })
 }
 
-pub(super) fn count(what: &str, count: i32) -> Result<usize> {
+pub(crate) fn count(what: &str, count: i32) -> Result<usize> {
     usize::try_from(count)
         .map_err(|_| Error::invalid(format!("{what} has a length of {count}; pass 0 or more")))
 }
 
 /// # Safety
 /// `values` must be NULL, or point to `len` values that last for `'a`.
-pub(super) unsafe fn array<'a, T>(what: &str, values: *const T, len: i32) -> Result<&'a [T]> {
+pub(crate) unsafe fn array<'a, T>(what: &str, values: *const T, len: i32) -> Result<&'a [T]> {
     match count(what, len)? {
         0 => Ok(&[]),
         // SAFETY: passed on to the caller.
@@ -43,7 +43,7 @@ pub(super) unsafe fn array<'a, T>(what: &str, values: *const T, len: i32) -> Res
 ///
 /// # Safety
 /// As for [`array`], unless `ndim` is above the limit.
-pub(super) unsafe fn signed_shape<'a>(shape: *const i64, ndim: i32) -> Result<&'a [isize]> {
+pub(crate) unsafe fn signed_shape<'a>(shape: *const i64, ndim: i32) -> Result<&'a [isize]> {
     check_rank(count("the shape", ndim)?)?;
     // SAFETY: passed on to the caller. An `isize` is 64 bits wide.
     unsafe { array("the shape", shape.cast(), ndim) }
@@ -51,7 +51,7 @@ pub(super) unsafe fn signed_shape<'a>(shape: *const i64, ndim: i32) -> Result<&'
 
 /// # Safety
 /// As for [`signed_shape`].
-pub(super) unsafe fn extents<'a>(shape: *const i64, ndim: i32) -> Result<&'a [usize]> {
+pub(crate) unsafe fn extents<'a>(shape: *const i64, ndim: i32) -> Result<&'a [usize]> {
     // SAFETY: passed on to the caller.
     let shape = unsafe { signed_shape(shape, ndim) }?;
     if shape.iter().any(|&extent| extent < 0) {
@@ -62,14 +62,14 @@ pub(super) unsafe fn extents<'a>(shape: *const i64, ndim: i32) -> Result<&'a [us
     Ok(bytemuck::cast_slice(shape))
 }
 
-pub(super) fn check_flags(flags: u64, allowed: u64) -> Result<()> {
+pub(crate) fn check_flags(flags: u64, allowed: u64) -> Result<()> {
     match flags & !allowed {
         0 => Ok(()),
         other => Err(Error::invalid(format!("flags {other:#x} mean nothing here; leave them out"))),
     }
 }
 
-pub(super) fn dtype_with(dtype: DLDataType, flags: u64) -> Result<DType> {
+pub(crate) fn dtype_with(dtype: DLDataType, flags: u64) -> Result<DType> {
     check_flags(flags, DLB_PADDED)?;
     let dtype = DType::try_from(dtype)?;
     Ok(if flags == DLB_PADDED { dtype.padded() } else { dtype })
@@ -79,7 +79,7 @@ pub(super) fn dtype_with(dtype: DLDataType, flags: u64) -> Result<DType> {
 ///
 /// # Safety
 /// `raw` must be NULL, or be as [`Tensor::from_unowned`] requires.
-pub(super) unsafe fn bare(raw: *const DLTensor) -> Result<Tensor> {
+pub(crate) unsafe fn bare(raw: *const DLTensor) -> Result<Tensor> {
     // SAFETY: passed on to the caller.
     unsafe { Tensor::from_unowned(pointer("the DLTensor", raw)?.as_ref(), DlpackFlags::empty()) }
 }
@@ -89,7 +89,7 @@ pub(super) unsafe fn bare(raw: *const DLTensor) -> Result<Tensor> {
 ///
 /// # Safety
 /// As for [`Stream::from_raw`].
-pub(super) unsafe fn on_stream<T>(stream: *mut c_void, work: impl FnOnce() -> T) -> T {
+pub(crate) unsafe fn on_stream<T>(stream: *mut c_void, work: impl FnOnce() -> T) -> T {
     // SAFETY: passed on to the caller.
     if stream.is_null() { work() } else { unsafe { Stream::from_raw(stream) }.scope(work) }
 }

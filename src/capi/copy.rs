@@ -31,7 +31,7 @@ unsafe fn fill(name: &str, t: *mut dlb_tensor, value: Scalar, stream: *mut c_voi
     run(name, || unsafe { on_stream(stream, || borrow(t)?.assume_exclusive()?.fill(value)) })
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_duplicate(
     t: *const dlb_tensor,
     stream: *mut c_void,
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn dlb_duplicate(
     unsafe { output_tensor("dlb_duplicate", out, || on_stream(stream, || borrow(t)?.copy())) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_contiguous(
     t: *const dlb_tensor,
     stream: *mut c_void,
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn dlb_contiguous(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_aligned(
     t: *const dlb_tensor,
     alignment: usize,
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn dlb_aligned(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_cast(
     t: *const dlb_tensor,
     dtype: DLDataType,
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn dlb_cast(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_to_device(
     t: *const dlb_tensor,
     device: DLDevice,
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn dlb_to_device(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_concat(
     parts: *const *const dlb_tensor,
     len: i32,
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn dlb_concat(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_copy(
     dst: *mut dlb_tensor,
     src: *const dlb_tensor,
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn dlb_copy(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_copy_dltensor(
     dst: *const DLTensor,
     src: *const DLTensor,
@@ -154,7 +154,7 @@ pub unsafe extern "C" fn dlb_copy_dltensor(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_copy_to_bytes(
     t: *const dlb_tensor,
     dst: *mut c_void,
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn dlb_copy_to_bytes(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_copy_from_bytes(
     t: *mut dlb_tensor,
     src: *const c_void,
@@ -186,13 +186,13 @@ pub unsafe extern "C" fn dlb_copy_from_bytes(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_fill(t: *mut dlb_tensor, value: f64, stream: *mut c_void) -> c_int {
     // SAFETY: the header's contract.
     unsafe { fill("dlb_fill", t, value.into(), stream) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_fill_int(
     t: *mut dlb_tensor,
     value: i64,
@@ -202,7 +202,7 @@ pub unsafe extern "C" fn dlb_fill_int(
     unsafe { fill("dlb_fill_int", t, value.into(), stream) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_fill_uint(
     t: *mut dlb_tensor,
     value: u64,
@@ -212,7 +212,7 @@ pub unsafe extern "C" fn dlb_fill_uint(
     unsafe { fill("dlb_fill_uint", t, value.into(), stream) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_fill_complex(
     t: *mut dlb_tensor,
     re: f64,

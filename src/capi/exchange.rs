@@ -6,8 +6,9 @@ use std::ptr::{self, NonNull};
 
 use super::arguments::{DLB_PADDED, DLB_READ_ONLY, check_flags, dtype_with, extents, pointer};
 use super::status::{output, output_tensor, run};
-use super::{borrow, dlb_tensor, into_handle};
+use super::{borrow, dlb_tensor, for_export, into_handle};
 use crate::allocate::Placement;
+use crate::dlpack::{delete_legacy, delete_versioned};
 use crate::ffi::{
     DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags,
 };
@@ -35,7 +36,7 @@ impl Drop for Release {
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_empty(
     shape: *const i64,
     ndim: i32,
@@ -53,7 +54,7 @@ pub unsafe extern "C" fn dlb_empty(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_zeros(
     shape: *const i64,
     ndim: i32,
@@ -70,7 +71,7 @@ pub unsafe extern "C" fn dlb_zeros(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_wrap(
     raw: *const DLTensor,
     flags: u64,
@@ -89,13 +90,13 @@ pub unsafe extern "C" fn dlb_wrap(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_retain(t: *const dlb_tensor) -> *mut dlb_tensor {
     // SAFETY: the header's contract.
     unsafe { borrow(t).map_or(ptr::null_mut(), |tensor| into_handle(Tensor::clone(&tensor))) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_release(t: *mut dlb_tensor) {
     // SAFETY: the header's contract.
     unsafe {
@@ -105,7 +106,7 @@ pub unsafe extern "C" fn dlb_release(t: *mut dlb_tensor) {
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_from_dlpack(
     src: *mut DLManagedTensor,
     out: *mut *mut dlb_tensor,
@@ -114,7 +115,7 @@ pub unsafe extern "C" fn dlb_from_dlpack(
     unsafe { output_tensor("dlb_from_dlpack", out, || Tensor::from_dlpack_legacy(src)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_from_dlpack_versioned(
     src: *mut DLManagedTensorVersioned,
     out: *mut *mut dlb_tensor,
@@ -123,7 +124,7 @@ pub unsafe extern "C" fn dlb_from_dlpack_versioned(
     unsafe { output_tensor("dlb_from_dlpack_versioned", out, || Tensor::from_dlpack(src)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_to_dlpack(
     t: *const dlb_tensor,
     out: *mut *mut DLManagedTensor,
@@ -133,13 +134,13 @@ pub unsafe extern "C" fn dlb_to_dlpack(
         output(
             "dlb_to_dlpack",
             (out, ptr::null_mut()),
-            || borrow(t),
+            || for_export(t),
             |tensor| tensor.to_dlpack_legacy().map(NonNull::as_ptr),
         )
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_to_dlpack_versioned(
     t: *const dlb_tensor,
     out: *mut *mut DLManagedTensorVersioned,
@@ -149,32 +150,24 @@ pub unsafe extern "C" fn dlb_to_dlpack_versioned(
         output(
             "dlb_to_dlpack_versioned",
             (out, ptr::null_mut()),
-            || borrow(t),
-            |tensor| Ok(Tensor::clone(&tensor).into_dlpack().as_ptr()),
+            || for_export(t),
+            |tensor| Ok(tensor.into_dlpack().as_ptr()),
         )
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_delete_dlpack(managed: *mut DLManagedTensor) {
-    // SAFETY: the header's contract.
-    unsafe {
-        if !managed.is_null()
-            && let Some(deleter) = (*managed).deleter
-        {
-            deleter(managed);
-        }
+    if !managed.is_null() {
+        // SAFETY: the header's contract.
+        unsafe { delete_legacy(managed.cast()) }
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_delete_dlpack_versioned(managed: *mut DLManagedTensorVersioned) {
-    // SAFETY: the header's contract.
-    unsafe {
-        if !managed.is_null()
-            && let Some(deleter) = (*managed).deleter
-        {
-            deleter(managed);
-        }
+    if !managed.is_null() {
+        // SAFETY: the header's contract.
+        unsafe { delete_versioned(managed.cast()) }
     }
 }

@@ -25,7 +25,7 @@ pub struct dlb_needs {
 
 /// # Safety
 /// `needs` must be NULL, or be as the header describes it for `'a`.
-unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>> {
+pub(crate) unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>> {
     // SAFETY: passed on to the caller.
     let dlb_needs { dtype, device, ndim, shape, alignment, flags } =
         unsafe { pointer("needs", needs)?.read() };
@@ -62,7 +62,7 @@ unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>> {
     Ok(needs)
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_flags(t: *const dlb_tensor, out: *mut u64) -> c_int {
     // SAFETY: the header's contract.
     unsafe {
@@ -75,19 +75,19 @@ pub unsafe extern "C" fn dlb_flags(t: *const dlb_tensor, out: *mut u64) -> c_int
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_nbytes(t: *const dlb_tensor, out: *mut usize) -> c_int {
     // SAFETY: the header's contract.
     unsafe { output("dlb_nbytes", (out, 0), || borrow(t), |tensor| Ok(tensor.nbytes())) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_validate(raw: *const DLTensor) -> c_int {
     // SAFETY: the header's contract.
     unsafe { run("dlb_validate", || bare(raw).map(drop)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_is_contiguous(raw: *const DLTensor, out: *mut c_int) -> c_int {
     // SAFETY: the header's contract.
     unsafe {
@@ -100,13 +100,13 @@ pub unsafe extern "C" fn dlb_is_contiguous(raw: *const DLTensor, out: *mut c_int
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_check(t: *const dlb_tensor, needs: *const dlb_needs) -> c_int {
     // SAFETY: the header's contract.
     unsafe { run("dlb_check", || borrow(t)?.check(&read_needs(needs)?)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_check_dltensor(
     raw: *const DLTensor,
     needs: *const dlb_needs,

@@ -1,19 +1,21 @@
 //! The C library. `include/dlbridge.h` documents every function, and is their safety contract: a
 //! pointer is NULL, or is what the header says it is.
 //!
+//! The Python package has these functions too, unexported, and lends them to extensions.
+//!
 //! The rules live in the rest of the crate. This module translates.
 
 #![allow(non_camel_case_types, reason = "the types have their C names")]
 
-mod arguments;
-mod copy;
-mod exchange;
-mod inspect;
-mod runtime;
+pub(crate) mod arguments;
+pub(crate) mod copy;
+pub(crate) mod exchange;
+pub(crate) mod inspect;
+pub(crate) mod runtime;
 #[cfg(target_os = "linux")]
-mod shared;
-mod status;
-mod view;
+pub(crate) mod shared;
+pub(crate) mod status;
+pub(crate) mod view;
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
@@ -28,7 +30,7 @@ pub struct dlb_tensor {
     dl: DLTensor,
 }
 
-fn into_handle(tensor: Tensor) -> *mut dlb_tensor {
+pub(crate) fn into_handle(tensor: Tensor) -> *mut dlb_tensor {
     tensor.block.into_legacy().as_ptr().cast()
 }
 
@@ -36,11 +38,21 @@ fn into_handle(tensor: Tensor) -> *mut dlb_tensor {
 ///
 /// # Safety
 /// `handle` must be NULL or live.
-unsafe fn borrow(handle: *const dlb_tensor) -> Result<ManuallyDrop<Tensor>> {
+pub(crate) unsafe fn borrow(handle: *const dlb_tensor) -> Result<ManuallyDrop<Tensor>> {
     let handle = arguments::pointer("the tensor", handle)?;
     // SAFETY: a handle is also a legacy managed tensor, and its reference is not dropped.
     let block = unsafe { Block::reclaim_legacy(NonNull::cast(handle)) }.ok_or_else(|| {
         Error::invalid("the tensor is no handle of this library; make one with dlb_wrap")
     })?;
     Ok(ManuallyDrop::new(Tensor { block }))
+}
+
+/// A reference of our own to the tensor behind a handle, for giving away. It does not keep a kernel's
+/// argument leased.
+///
+/// # Safety
+/// As for [`borrow`].
+pub(crate) unsafe fn for_export(handle: *const dlb_tensor) -> Result<Tensor> {
+    // SAFETY: the caller vouches that the handle is NULL or live.
+    Ok(Tensor { block: unsafe { borrow(handle) }?.block.unguarded() })
 }

@@ -8,12 +8,12 @@ use super::{borrow, dlb_tensor};
 use crate::Error;
 use crate::cuda::{self, Stream};
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dlb_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dlb_set_num_threads(threads: i32) -> c_int {
     run("dlb_set_num_threads", || {
         let refusal = || Error::invalid(format!("{threads} threads cannot work; pass 1 or more"));
@@ -22,24 +22,24 @@ pub extern "C" fn dlb_set_num_threads(threads: i32) -> c_int {
     })
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dlb_release_cached_memory() -> c_int {
     run("dlb_release_cached_memory", cuda::release_cached_memory)
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_record_stream(t: *const dlb_tensor, stream: *mut c_void) -> c_int {
     // SAFETY: the header's contract.
     unsafe { run("dlb_record_stream", || borrow(t)?.record_stream(Stream::from_raw(stream))) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_order_before(t: *const dlb_tensor, stream: *mut c_void) -> c_int {
     // SAFETY: the header's contract.
     unsafe { run("dlb_order_before", || borrow(t)?.order_before(Stream::from_raw(stream))) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_synchronize(t: *const dlb_tensor) -> c_int {
     // SAFETY: the header's contract.
     unsafe { run("dlb_synchronize", || borrow(t)?.synchronize()) }

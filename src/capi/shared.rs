@@ -26,7 +26,7 @@ fn duplicate(fd: c_int) -> Result<OwnedFd> {
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_zeros_shared(
     shape: *const i64,
     ndim: i32,
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn dlb_zeros_shared(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_share_memory(
     t: *const dlb_tensor,
     out: *mut *mut dlb_tensor,
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn dlb_share_memory(
     unsafe { output_tensor("dlb_share_memory", out, || borrow(t)?.share_memory()) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_shared_fd(
     t: *const dlb_tensor,
     fd: *mut c_int,
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn dlb_shared_fd(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_from_shared_fd(
     fd: c_int,
     offset: usize,

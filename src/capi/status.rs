@@ -7,19 +7,20 @@ use std::ptr;
 
 use super::arguments::pointer;
 use super::{dlb_tensor, into_handle};
+use crate::storage::called_from_c;
 use crate::{ErrorKind, Result, Tensor};
 
-const DLB_OK: c_int = 0;
-const DLB_ERROR_ARGUMENT: c_int = 1;
-const DLB_ERROR_DESCRIPTOR: c_int = 2;
-const DLB_ERROR_UNSUPPORTED: c_int = 3;
-const DLB_ERROR_COPY_REQUIRED: c_int = 4;
-const DLB_ERROR_NOT_WRITABLE: c_int = 5;
-const DLB_ERROR_NEEDS: c_int = 6;
-const DLB_ERROR_MEMORY: c_int = 7;
-const DLB_ERROR_CUDA: c_int = 8;
-const DLB_ERROR_SYSTEM: c_int = 9;
-const DLB_ERROR_INTERNAL: c_int = 10;
+pub(crate) const DLB_OK: c_int = 0;
+pub(crate) const DLB_ERROR_ARGUMENT: c_int = 1;
+pub(crate) const DLB_ERROR_DESCRIPTOR: c_int = 2;
+pub(crate) const DLB_ERROR_UNSUPPORTED: c_int = 3;
+pub(crate) const DLB_ERROR_COPY_REQUIRED: c_int = 4;
+pub(crate) const DLB_ERROR_NOT_WRITABLE: c_int = 5;
+pub(crate) const DLB_ERROR_NEEDS: c_int = 6;
+pub(crate) const DLB_ERROR_MEMORY: c_int = 7;
+pub(crate) const DLB_ERROR_CUDA: c_int = 8;
+pub(crate) const DLB_ERROR_SYSTEM: c_int = 9;
+pub(crate) const DLB_ERROR_INTERNAL: c_int = 10;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -53,7 +54,7 @@ fn fail(status: c_int, message: String) -> c_int {
 
 /// Runs the body of the function `name`. Neither an error nor a panic gets past this.
 pub(super) fn run(name: &str, body: impl FnOnce() -> Result<()>) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)) {
+    match called_from_c(|| catch_unwind(AssertUnwindSafe(body))) {
         Ok(Ok(())) => DLB_OK,
         Ok(Err(error)) => fail(status_of(error.kind()), format!("{name}: {}", error.kind())),
         Err(_) => fail(
@@ -104,7 +105,7 @@ pub(super) unsafe fn output_tensor(
     unsafe { output(name, (out, ptr::null_mut()), body, |tensor| Ok(into_handle(tensor))) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub extern "C" fn dlb_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }

@@ -42,7 +42,7 @@ impl dlb_index {
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_slice(
     t: *const dlb_tensor,
     index: *const dlb_index,
@@ -61,7 +61,7 @@ pub unsafe extern "C" fn dlb_slice(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_permute(
     t: *const dlb_tensor,
     axes: *const i32,
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn dlb_permute(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_swap_axes(
     t: *const dlb_tensor,
     a: i32,
@@ -88,13 +88,13 @@ pub unsafe extern "C" fn dlb_swap_axes(
     unsafe { output_tensor("dlb_swap_axes", out, || borrow(t)?.swap_axes(a as isize, b as isize)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_transpose(t: *const dlb_tensor, out: *mut *mut dlb_tensor) -> c_int {
     // SAFETY: the header's contract.
     unsafe { output_tensor("dlb_transpose", out, || Ok(borrow(t)?.transposed())) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_squeeze(
     t: *const dlb_tensor,
     axis: i32,
@@ -104,7 +104,7 @@ pub unsafe extern "C" fn dlb_squeeze(
     unsafe { output_tensor("dlb_squeeze", out, || borrow(t)?.squeeze(axis as isize)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_unsqueeze(
     t: *const dlb_tensor,
     axis: i32,
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn dlb_unsqueeze(
     unsafe { output_tensor("dlb_unsqueeze", out, || borrow(t)?.unsqueeze(axis as isize)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_broadcast_to(
     t: *const dlb_tensor,
     shape: *const i64,
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn dlb_broadcast_to(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_reshape(
     t: *const dlb_tensor,
     shape: *const i64,
@@ -138,13 +138,13 @@ pub unsafe extern "C" fn dlb_reshape(
     unsafe { output_tensor("dlb_reshape", out, || borrow(t)?.reshape(signed_shape(shape, ndim)?)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_collapse(t: *const dlb_tensor, out: *mut *mut dlb_tensor) -> c_int {
     // SAFETY: the header's contract.
     unsafe { output_tensor("dlb_collapse", out, || Ok(borrow(t)?.collapsed())) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_flatten(
     t: *const dlb_tensor,
     first: i32,
@@ -157,7 +157,7 @@ pub unsafe extern "C" fn dlb_flatten(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_flatten_to(
     t: *const dlb_tensor,
     ndim: i32,
@@ -169,7 +169,7 @@ pub unsafe extern "C" fn dlb_flatten_to(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_flatten_around(
     t: *const dlb_tensor,
     first: i32,
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn dlb_flatten_around(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_view(
     t: *const dlb_tensor,
     dtype: DLDataType,
@@ -195,7 +195,7 @@ pub unsafe extern "C" fn dlb_view(
     unsafe { output_tensor("dlb_view", out, || borrow(t)?.view(dtype_with(dtype, flags)?)) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_reinterpret(
     t: *const dlb_tensor,
     shape: *const i64,
@@ -212,7 +212,7 @@ pub unsafe extern "C" fn dlb_reinterpret(
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_to_readonly(t: *const dlb_tensor, out: *mut *mut dlb_tensor) -> c_int {
     // SAFETY: the header's contract.
     unsafe { output_tensor("dlb_to_readonly", out, || Ok(borrow(t)?.to_readonly())) }

@@ -63,6 +63,22 @@ impl TensorMut<'_> {
         })
     }
 
+    /// Sets every bit of a contiguous tensor to 0.
+    #[cfg(feature = "python")]
+    pub(crate) fn clear(&mut self) -> Result<()> {
+        let nbytes = self.tensor.nbytes();
+        if self.device() == crate::Device::CPU && nbytes > 0 {
+            self.tensor.require_contiguous()?;
+            // SAFETY: a contiguous host tensor has `nbytes` there, and the guard is the right to write.
+            unsafe { self.data_ptr().write_bytes(0, nbytes) };
+            return Ok(());
+        }
+        TensorMut {
+            tensor: std::borrow::Cow::Owned(self.tensor.reinterpret(&[nbytes], DType::U8)?),
+        }
+        .fill(0u8)
+    }
+
     /// Sets every element, and every lane of a vector, to `value`.
     ///
     /// # Errors

@@ -120,6 +120,7 @@ impl Tensor {
     }
 
     /// A view of contiguous bytes as a tensor that needs all of them.
+    #[cfg(any(feature = "extension", feature = "serde"))]
     pub(crate) fn holding_exactly(&self, shape: &[usize], dtype: DType) -> Result<Self> {
         let view = self.reinterpret(shape, dtype)?;
         let (found, expected) = (self.nbytes(), view.nbytes());

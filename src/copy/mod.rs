@@ -13,10 +13,13 @@ mod plan;
 mod region;
 mod simd;
 
+#[cfg(feature = "python")]
 pub(crate) use assign::check_integer_fits;
 pub(crate) use cast::check_cast;
 pub use compare::Tolerance;
+#[cfg(feature = "extension")]
 pub(crate) use compare::allclose;
+#[cfg(feature = "python")]
 pub(crate) use concat::concat;
 pub use host::{num_threads, set_num_threads};
 pub(crate) use region::Encoding;

@@ -55,6 +55,7 @@ impl Pending {
         lock(&self.work).clone()
     }
 
+    #[cfg(feature = "python")]
     pub(crate) fn is_idle(&self) -> bool {
         lock(&self.work).is_empty()
     }

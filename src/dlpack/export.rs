@@ -2,9 +2,8 @@
 
 use std::ptr::NonNull;
 
-use super::LEGACY_BOOL;
 use crate::error::during;
-use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned, DlpackFlags};
+use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned};
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 impl Tensor {
@@ -53,15 +52,21 @@ impl Tensor {
     }
 
     /// Like [`into_legacy_unflagged`](Self::into_legacy_unflagged), with `bool` in its old spelling.
+    #[cfg(feature = "python")]
     pub(crate) fn into_legacy_with_old_bool(self) -> Result<NonNull<DLManagedTensor>> {
         match self.dtype() {
-            DType::BOOL => Ok(self.block.amended(|_, dtype| *dtype = LEGACY_BOOL).into_legacy()),
+            DType::BOOL => {
+                Ok(self.block.amended(|_, dtype| *dtype = super::LEGACY_BOOL).into_legacy())
+            }
             _ => self.into_legacy_unflagged(),
         }
     }
 
     /// Exports a fresh copy, telling the consumer that the memory is its alone.
+    #[cfg(feature = "python")]
     pub(crate) fn into_dlpack_as_copy(self) -> NonNull<DLManagedTensorVersioned> {
-        self.block.amended(|flags, _| flags.insert(DlpackFlags::IS_COPIED)).into_versioned()
+        self.block
+            .amended(|flags, _| flags.insert(crate::ffi::DlpackFlags::IS_COPIED))
+            .into_versioned()
     }
 }

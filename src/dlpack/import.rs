@@ -17,7 +17,9 @@ fn non_null<T>(managed: *mut T) -> Result<NonNull<T>> {
     Ok(NonNull::new(managed).ok_or_else(null)?)
 }
 
-unsafe fn delete_versioned(context: *mut c_void) {
+/// # Safety
+/// `context` must be a live managed tensor that the caller owns and gives up.
+pub(crate) unsafe fn delete_versioned(context: *mut c_void) {
     let managed = context.cast::<DLManagedTensorVersioned>();
     // SAFETY: the importer owns `managed`. The deleter has the same place in every version.
     unsafe {
@@ -27,7 +29,9 @@ unsafe fn delete_versioned(context: *mut c_void) {
     }
 }
 
-unsafe fn delete_legacy(context: *mut c_void) {
+/// # Safety
+/// As for [`delete_versioned`].
+pub(crate) unsafe fn delete_legacy(context: *mut c_void) {
     let managed = context.cast::<DLManagedTensor>();
     // SAFETY: the importer owns `managed`.
     unsafe {
@@ -99,7 +103,7 @@ impl Tensor {
 
     /// Our own export, back again.
     #[inline]
-    fn reclaimed(block: Block) -> Self {
+    pub(crate) fn reclaimed(block: Block) -> Self {
         Self { block: if block.is_amended() { block.twin() } else { block } }
     }
 

@@ -4,6 +4,8 @@ mod export;
 mod import;
 mod validate;
 
+#[cfg(any(feature = "python", feature = "capi"))]
+pub(crate) use import::{delete_legacy, delete_versioned};
 pub(crate) use validate::Dialect;
 #[cfg(feature = "python")]
 pub(crate) use validate::read_prototype;

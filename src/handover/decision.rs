@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CopyMode, Origin, Request, Source, Strides, Target};
+use super::{CopyMode, Request, Sharing, Source, Strides, Target};
 use crate::allocate::Placement;
 use crate::copy::check_cast;
 use crate::storage::{DEFAULT_ALIGNMENT, check_alignment};
@@ -20,7 +20,7 @@ enum Reason {
     Strides,
     Misaligned { alignment: usize },
     ReadOnly,
-    Built(&'static str),
+    Copied(&'static str),
     Requested,
 }
 
@@ -83,7 +83,7 @@ impl Target {
     /// Why the target cannot read `source` as it lies in memory, if it cannot.
     #[inline(always)]
     fn objection(&self, source: &Source, allow_readonly: bool) -> Option<Reason> {
-        let Source { tensor, encoding, origin, .. } = source;
+        let Source { tensor, encoding, sharing, .. } = source;
         let layout = tensor.layout();
         let reads_strides = match self.strides {
             Strides::Any => true,
@@ -94,7 +94,8 @@ impl Target {
             Strides::Contiguous => layout.is_contiguous(),
         };
         let alignment = self.alignment.map_or(1, |bytes| bytes.max(tensor.dtype().alignment()));
-        let is_protected = tensor.is_readonly() && *origin != Origin::Immutable && !allow_readonly;
+        let is_protected =
+            tensor.is_readonly() && *sharing != Sharing::Immutable && !allow_readonly;
         Some(match () {
             _ if encoding.conjugated => Reason::Conjugated,
             _ if encoding.negated => Reason::Negated,
@@ -130,12 +131,12 @@ impl<'a> Decision<'a> {
             }
             _ => target.objection(source, request.allow_readonly),
         };
-        let reason = reason.or(match (source.origin, request.copy) {
-            // A copy that was asked for is writable.
-            (Origin::Built(_), CopyMode::Always) if source.tensor.is_readonly() => {
+        let reason = reason.or(match (source.sharing, request.copy) {
+            // A copy that was asked for is writable, in every element.
+            (Sharing::Copied(_), CopyMode::Always) if source.tensor.require_writable().is_err() => {
                 Some(Reason::Requested)
             }
-            (Origin::Built(reason), _) => Some(Reason::Built(reason)),
+            (Sharing::Copied(reason), _) => Some(Reason::Copied(reason)),
             (_, CopyMode::Always) => Some(Reason::Requested),
             _ => None,
         });
@@ -172,7 +173,7 @@ impl<'a> Decision<'a> {
     #[inline(always)]
     pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
         let Source { tensor, encoding, .. } = source;
-        if let None | Some(Reason::Built(_)) = self.reason {
+        if let None | Some(Reason::Copied(_)) = self.reason {
             let is_strict = self.target.strides != Strides::Any;
             let tensor = if is_strict { tensor.with_canonical_strides() } else { tensor };
             if tensor.device() == self.device {
@@ -220,7 +221,7 @@ impl fmt::Display for Decision<'_> {
                 write!(f, "{name} needs data aligned to {alignment} bytes")
             }
             Reason::ReadOnly => write!(f, "the source is read-only and {name} could write to it"),
-            Reason::Built(reason) => f.write_str(reason),
+            Reason::Copied(reason) => f.write_str(reason),
             Reason::Requested => f.write_str("a copy was asked for"),
         }
     }

@@ -7,7 +7,6 @@ pub use decision::Decision;
 pub use target::{Strides, Target};
 
 use crate::copy::Encoding;
-use crate::cuda::Stream;
 use crate::{DType, Device, Tensor};
 
 /// Whether a hand-over may copy: Python's `copy=None`, `True` and `False`.
@@ -54,6 +53,7 @@ impl Request {
     }
 
     #[inline]
+    #[cfg(feature = "python")]
     pub(crate) fn is_plain(&self) -> bool {
         self.dtype.is_none() && self.device.is_none() && self.copy == CopyMode::IfNeeded
     }
@@ -64,16 +64,17 @@ impl Request {
     }
 }
 
-/// Where a source's memory comes from, as far as that bears on sharing it.
+/// Whose a source's memory is, as far as that bears on sharing it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Origin {
+#[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only frameworks say more"))]
+pub(crate) enum Sharing {
     /// Someone else's, and flagged read-only if it must not be written.
     #[default]
     Borrowed,
     /// Immutable by its framework's convention, which still shares it with any consumer.
     Immutable,
     /// Already a copy, made for this reason because the original could not be shared.
-    Built(&'static str),
+    Copied(&'static str),
 }
 
 /// A tensor as a framework gave it, with what DLPack cannot say about it.
@@ -81,35 +82,50 @@ pub(crate) enum Origin {
 pub(crate) struct Source {
     pub tensor: Tensor,
     pub encoding: Encoding,
-    pub origin: Origin,
+    pub sharing: Sharing,
     /// The stream that the producer works on. It can be relied on only during the importing call.
-    pub stream: Option<Stream>,
+    #[cfg(feature = "python")]
+    pub stream: Option<crate::cuda::Stream>,
 }
 
 impl From<Tensor> for Source {
     #[inline]
     fn from(tensor: Tensor) -> Self {
-        Self { tensor, encoding: Encoding::PLAIN, origin: Origin::Borrowed, stream: None }
+        Self {
+            tensor,
+            encoding: Encoding::PLAIN,
+            sharing: Sharing::Borrowed,
+            #[cfg(feature = "python")]
+            stream: None,
+        }
     }
 }
 
 impl Source {
-    pub(crate) fn immutable(tensor: Tensor) -> Self {
-        Self { origin: Origin::Immutable, ..tensor.to_readonly().into() }
+    #[inline]
+    pub(crate) fn dtype(&self) -> DType {
+        self.encoding.dtype_of(&self.tensor)
+    }
+}
+
+#[cfg(feature = "python")]
+impl Source {
+    pub(crate) fn immutable(self) -> Self {
+        Self { tensor: self.tensor.to_readonly(), sharing: Sharing::Immutable, ..self }
     }
 
-    pub(crate) fn built(tensor: Tensor, reason: &'static str) -> Self {
-        Self { origin: Origin::Built(reason), ..tensor.into() }
+    pub(crate) fn readonly(self) -> Self {
+        Self { tensor: self.tensor.to_readonly(), ..self }
+    }
+
+    /// This, known to be a copy that was made for `reason`.
+    pub(crate) fn copied(self, reason: &'static str) -> Self {
+        Self { sharing: Sharing::Copied(reason), ..self }
     }
 
     /// Whether the tensor shows the source's values as it is.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.encoding == Encoding::PLAIN
-    }
-
-    #[inline]
-    pub(crate) fn dtype(&self) -> DType {
-        self.encoding.dtype_of(&self.tensor)
     }
 }

@@ -1,65 +1,56 @@
-//! `dlbridge.Tensor`.
+//! The methods of `dlbridge.Tensor`.
 
 use std::ffi::c_int;
-use std::mem::ManuallyDrop;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::arguments::{self, Indices, Positional};
-use super::dtype::PyDType;
-use super::errors::{named, raise};
-use super::export::{buffer, dlpack, exchange, interface, values};
-use super::import::{self, Options};
-use super::{lifetime, pickle, profiles, settle, sharing, streams};
+use super::frameworks::NUMPY;
+use super::leases::{Access, Leased};
+use super::object::PyTensor;
+use super::protocols::exchange::{Exchanged, Table};
+use super::protocols::{Options, buffer, dlpack, interface};
+use super::values::arguments::{self, Argument, Indices, Positional};
+use super::values::dtype::PyDType;
+use super::values::elements;
+use super::values::errors::{raise, with_operation_name};
+use super::work::{into_plain_tensor, on_stream, ready_on_stream, run_ordered, wait};
+use super::{deliver, import, pickle, sharing};
 use crate::handover::Source;
 use crate::layout::PerAxis;
 use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
 
-type StreamArgument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+impl Exchanged for PyTensor {
+    fn tensor_of(object: Borrowed<'_, '_, PyAny>) -> PyResult<Tensor> {
+        Ok(object.cast::<Self>()?.get().tensor().clone())
+    }
 
-/// A strided array on any device, shared with the framework that it came from.
-#[pyclass(frozen, name = "Tensor", module = "dlbridge", weakref)]
-pub(super) struct PyTensor {
-    tensor: ManuallyDrop<Tensor>,
-    /// Set on objects made for one consumer, once it has been decided that it may share the memory.
-    allow_readonly: bool,
-}
-
-impl Drop for PyTensor {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: the class is made and freed only while attached, and the field is not used again.
-        unsafe { lifetime::keeping_exception(|| ManuallyDrop::drop(&mut self.tensor)) }
+    fn object_for(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+        Ok(Bound::new(py, Self::new(tensor))?.into_any())
     }
 }
 
 impl PyTensor {
-    #[inline]
-    pub(super) fn new(tensor: Tensor) -> Self {
-        Self { tensor: ManuallyDrop::new(tensor), allow_readonly: false }
+    /// The result of `operation`, which is a view of this tensor or a copy.
+    #[inline(always)]
+    fn derive(
+        &self,
+        py: Python<'_>,
+        operation: &'static str,
+        body: impl FnOnce() -> PyResult<Tensor>,
+    ) -> PyResult<Self> {
+        with_operation_name(operation, body).map(|tensor| self.view_of(py, tensor))
     }
 
-    /// An object whose `__dlpack__` shares even a read-only tensor with a legacy consumer.
-    pub(super) fn for_consumer(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-        Ok(Bound::new(py, Self { tensor: ManuallyDrop::new(tensor), allow_readonly: true })?
-            .into_any())
-    }
-
-    #[inline]
-    pub(super) fn tensor(&self) -> &Tensor {
-        &self.tensor
-    }
-
-    fn settled(&self, py: Python<'_>, request: Request) -> PyResult<Tensor> {
-        settle(py, self.tensor().clone().into(), request)
+    fn converted(&self, py: Python<'_>, request: Request) -> PyResult<Tensor> {
+        into_plain_tensor(py, self.tensor().clone().into(), request)
     }
 
     fn on_host(&self, py: Python<'_>) -> PyResult<Tensor> {
-        streams::wait(py, &self.tensor)?;
-        self.settled(py, Request::new().device(Device::CPU))
+        wait(py, self.tensor())?;
+        self.converted(py, Request::new().device(Device::CPU))
     }
 
     /// `view` of the tensor or of a copy, as `copy` allows.
@@ -70,7 +61,7 @@ impl PyTensor {
         copy: Option<bool>,
         view: impl Fn(&Tensor) -> Result<Tensor>,
     ) -> PyResult<Tensor> {
-        match view(&self.tensor) {
+        match view(self.tensor()) {
             Ok(shared) if copy != Some(true) => Ok(shared),
             Err(error)
                 if copy == Some(false)
@@ -78,7 +69,7 @@ impl PyTensor {
             {
                 Err(error.into())
             }
-            _ => Ok(view(&self.settled(py, Request::new().copy(CopyMode::Always))?)?),
+            _ => Ok(view(&self.converted(py, Request::new().copy(CopyMode::Always))?)?),
         }
     }
 
@@ -88,10 +79,14 @@ impl PyTensor {
         sources: &[Source],
         write: impl FnOnce(&mut TensorMut<'_>) -> Result<()> + Send,
     ) -> PyResult<()> {
-        streams::bulk(py, self.tensor.nbytes(), sources, self.tensor.device(), || {
-            // SAFETY: in Python, as with every framework's arrays, not racing is the caller's duty.
-            write(&mut unsafe { self.tensor.assume_exclusive() }?)
-        })
+        let leased = Leased::new(py, self.tensor().clone(), Access::Assignment)?;
+        let tensor = leased.tensor();
+        run_ordered(py, tensor.nbytes(), sources, tensor.device(), || {
+            // SAFETY: no kernel's argument has this memory. Beyond that, as with every framework's
+            // arrays, not racing is the duty of the Python caller.
+            write(&mut unsafe { tensor.assume_exclusive() }?)
+        })?;
+        self.note_write(py)
     }
 }
 
@@ -100,86 +95,86 @@ impl PyTensor {
     /// The extent of each axis.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.tensor.shape())
+        PyTuple::new(py, self.tensor().shape())
     }
 
     /// The distance between neighbours along each axis, in elements.
     #[getter]
     fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.tensor.strides())
+        PyTuple::new(py, self.tensor().strides())
     }
 
     /// The number of axes.
     #[getter]
     fn ndim(&self) -> usize {
-        self.tensor.ndim()
+        self.tensor().ndim()
     }
 
     /// The number of elements.
     #[getter]
     fn size(&self) -> usize {
-        self.tensor.len()
+        self.tensor().len()
     }
 
     /// The bytes that the elements would take if they were contiguous.
     #[getter]
     fn nbytes(&self) -> usize {
-        self.tensor.nbytes()
+        self.tensor().nbytes()
     }
 
     /// The type of the elements.
     #[getter]
     fn dtype(&self) -> PyDType {
-        PyDType(self.tensor.dtype())
+        PyDType(self.tensor().dtype())
     }
 
     /// Where the elements live, such as "cpu" or "cuda:0".
     #[getter]
     fn device(&self) -> String {
-        self.tensor.device().to_string()
+        self.tensor().device().to_string()
     }
 
     /// The address of the first element, or the buffer's handle on a device without addresses.
     #[getter]
     fn data_ptr(&self) -> usize {
-        self.tensor.data_ptr().expose_provenance()
+        self.tensor().data_ptr().expose_provenance()
     }
 
     /// Whether the elements must not be written.
     #[getter]
     fn readonly(&self) -> bool {
-        self.tensor.is_readonly()
+        self.tensor().is_readonly()
     }
 
     /// Whether the elements lie in row-major order without gaps.
     #[getter]
     fn is_contiguous(&self) -> bool {
-        self.tensor.is_contiguous()
+        self.tensor().is_contiguous()
     }
 
     /// Whether the tensor is in shared memory, so that multiprocessing sends it without a copy.
     #[getter]
     fn is_shared(&self) -> bool {
-        sharing::place_of(&self.tensor).is_some()
+        sharing::place_of(self.tensor()).is_some()
     }
 
     /// A view with the axes in reverse order.
     #[getter(T)]
-    fn transposed(&self) -> Tensor {
-        self.tensor.transposed()
+    fn transposed(&self, py: Python<'_>) -> Self {
+        self.view_of(py, self.tensor().transposed())
     }
 
-    fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        named("index", || {
+    fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.derive(key.py(), "index", || {
             let mut index = Indices::new();
             arguments::index(key, &mut index)?;
-            Ok(self.tensor.slice(&index)?)
+            Ok(self.tensor().slice(&index)?)
         })
     }
 
     fn __len__(&self) -> PyResult<usize> {
         let scalar = || raise::<PyTypeError>("a 0-d tensor has no length and no rows; call item");
-        self.tensor.shape().first().copied().ok_or_else(scalar)
+        self.tensor().shape().first().copied().ok_or_else(scalar)
     }
 
     fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -189,11 +184,11 @@ impl PyTensor {
     }
 
     fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
-        named("bool", || self.item(py)?.is_truthy())
+        with_operation_name("bool", || self.item(py)?.is_truthy())
     }
 
     fn __repr__(&self) -> String {
-        self.tensor.to_string()
+        self.tensor().to_string()
     }
 
     /// The elements in another shape, with at most one -1. A view where one exists, else a copy.
@@ -210,8 +205,8 @@ impl PyTensor {
         d: Positional<'a, 'py>,
         more: &Bound<'py, PyTuple>,
         copy: Option<bool>,
-    ) -> PyResult<Tensor> {
-        named("reshape", || {
+    ) -> PyResult<Self> {
+        self.derive(more.py(), "reshape", || {
             let mut extents = PerAxis::new();
             arguments::spread(&[a, b, c, d], more, &mut extents)?;
             self.view_or_copy(more.py(), copy, |tensor| tensor.reshape(&extents))
@@ -226,73 +221,79 @@ impl PyTensor {
         #[pyo3(from_py_with = arguments::integer)] start: isize,
         #[pyo3(from_py_with = arguments::integer)] end: isize,
         copy: Option<bool>,
-    ) -> PyResult<Tensor> {
-        named("flatten", || self.view_or_copy(py, copy, |tensor| tensor.flatten(start, end)))
+    ) -> PyResult<Self> {
+        self.derive(py, "flatten", || {
+            self.view_or_copy(py, copy, |tensor| tensor.flatten(start, end))
+        })
     }
 
     /// A view with the axes in that order.
     #[pyo3(signature = (*axes))]
-    fn permute(&self, axes: &Bound<'_, PyTuple>) -> PyResult<Tensor> {
-        named("permute", || {
+    fn permute(&self, axes: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        self.derive(axes.py(), "permute", || {
             let mut order = PerAxis::new();
             arguments::spread(&[], axes, &mut order)?;
-            Ok(self.tensor.permute(&order)?)
+            Ok(self.tensor().permute(&order)?)
         })
     }
 
     /// A view without that axis of extent 1, or without all such axes.
     #[pyo3(signature = (axis=None))]
-    fn squeeze(&self, axis: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
-        named("squeeze", || match axis {
-            Some(axis) => Ok(self.tensor.squeeze(arguments::integer(axis)?)?),
+    fn squeeze(&self, py: Python<'_>, axis: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        self.derive(py, "squeeze", || match axis {
+            Some(axis) => Ok(self.tensor().squeeze(arguments::integer(axis)?)?),
             None => {
                 let entry = |&extent| if extent == 1 { Index::At(0) } else { (..).into() };
                 Ok(self
-                    .tensor
-                    .slice(&self.tensor.shape().iter().map(entry).collect::<PerAxis<_>>())?)
+                    .tensor()
+                    .slice(&self.tensor().shape().iter().map(entry).collect::<PerAxis<_>>())?)
             }
         })
     }
 
     /// A view with a new axis of extent 1 at that position.
-    fn unsqueeze(&self, axis: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        named("unsqueeze", || Ok(self.tensor.unsqueeze(arguments::integer(axis)?)?))
+    fn unsqueeze(&self, axis: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.derive(axis.py(), "unsqueeze", || {
+            Ok(self.tensor().unsqueeze(arguments::integer(axis)?)?)
+        })
     }
 
     /// A view that repeats the elements to fill that shape.
-    fn broadcast_to(&self, shape: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        named("broadcast_to", || Ok(self.tensor.broadcast_to(&arguments::shape(shape)?)?))
+    fn broadcast_to(&self, shape: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.derive(shape.py(), "broadcast_to", || {
+            Ok(self.tensor().broadcast_to(&arguments::shape(shape)?)?)
+        })
     }
 
     /// A view of the same bytes as another dtype. If its size differs, so does the last extent.
-    fn view(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        named("view", || Ok(self.tensor.view(arguments::dtype(dtype)?)?))
+    fn view(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.derive(dtype.py(), "view", || Ok(self.tensor().view(arguments::dtype(dtype)?)?))
     }
 
     /// The tensor itself if it is contiguous, and otherwise a copy.
     #[pyo3(signature = (*, stream=None))]
-    fn contiguous(&self, py: Python<'_>, stream: StreamArgument<'_, '_>) -> PyResult<Tensor> {
-        let copy = arguments::copy_mode((!self.tensor.is_contiguous()).then_some(true));
-        named("contiguous", || {
-            streams::ready_on(stream, || self.settled(py, Request::new().copy(copy)))
+    fn contiguous(&self, py: Python<'_>, stream: Argument<'_, '_>) -> PyResult<Self> {
+        let copy = arguments::copy_mode((!self.tensor().is_contiguous()).then_some(true));
+        self.derive(py, "contiguous", || {
+            ready_on_stream(stream, || self.converted(py, Request::new().copy(copy)))
         })
     }
 
     /// The tensor itself if its address is a multiple of alignment, and otherwise a copy whose is.
-    fn aligned(&self, py: Python<'_>, alignment: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        named("aligned", || {
+    fn aligned(&self, py: Python<'_>, alignment: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.derive(py, "aligned", || {
             let alignment = arguments::integer(alignment)?.max(0) as usize;
-            streams::bulk(py, self.tensor.nbytes(), &[], self.tensor.device(), || {
-                self.tensor.aligned(alignment)
+            run_ordered(py, self.tensor().nbytes(), &[], self.tensor().device(), || {
+                self.tensor().aligned(alignment)
             })
         })
     }
 
     /// A contiguous, writable copy.
     #[pyo3(signature = (*, stream=None))]
-    fn copy(&self, py: Python<'_>, stream: StreamArgument<'_, '_>) -> PyResult<Tensor> {
-        named("copy", || {
-            streams::ready_on(stream, || self.settled(py, Request::new().copy(CopyMode::Always)))
+    fn copy(&self, py: Python<'_>, stream: Argument<'_, '_>) -> PyResult<Tensor> {
+        with_operation_name("copy", || {
+            ready_on_stream(stream, || self.converted(py, Request::new().copy(CopyMode::Always)))
         })
     }
 
@@ -302,11 +303,11 @@ impl PyTensor {
         &self,
         dtype: &Bound<'_, PyAny>,
         copy: Option<bool>,
-        stream: StreamArgument<'_, '_>,
-    ) -> PyResult<Tensor> {
-        named("astype", || {
-            streams::ready_on(stream, || {
-                self.settled(dtype.py(), arguments::request(Some(dtype), None, copy)?)
+        stream: Argument<'_, '_>,
+    ) -> PyResult<Self> {
+        self.derive(dtype.py(), "astype", || {
+            ready_on_stream(stream, || {
+                self.converted(dtype.py(), arguments::request(Some(dtype), None, copy)?)
             })
         })
     }
@@ -317,11 +318,11 @@ impl PyTensor {
         &self,
         device: &Bound<'_, PyAny>,
         copy: Option<bool>,
-        stream: StreamArgument<'_, '_>,
-    ) -> PyResult<Tensor> {
-        named("to", || {
-            streams::ready_on(stream, || {
-                self.settled(device.py(), arguments::request(None, Some(device), copy)?)
+        stream: Argument<'_, '_>,
+    ) -> PyResult<Self> {
+        self.derive(device.py(), "to", || {
+            ready_on_stream(stream, || {
+                self.converted(device.py(), arguments::request(None, Some(device), copy)?)
             })
         })
     }
@@ -331,13 +332,14 @@ impl PyTensor {
     fn copy_from<'py>(
         this: Bound<'py, Self>,
         src: &Bound<'py, PyAny>,
-        stream: StreamArgument<'_, 'py>,
+        stream: Argument<'_, 'py>,
     ) -> PyResult<Bound<'py, Self>> {
-        named("copy_from", || {
-            let options = Options { dtype: Some(this.get().tensor.dtype()), ..Options::default() };
+        with_operation_name("copy_from", || {
+            let options =
+                Options { dtype: Some(this.get().tensor().dtype()), ..Options::default() };
             let sources = [import::array_like(src, options)?];
             let Source { tensor: source, encoding, .. } = &sources[0];
-            streams::on(stream, || {
+            on_stream(stream, || {
                 this.get().write(this.py(), &sources, |tensor| tensor.assign(source, *encoding))
             })
         })?;
@@ -349,30 +351,30 @@ impl PyTensor {
     fn fill<'py>(
         this: Bound<'py, Self>,
         value: &Bound<'py, PyAny>,
-        stream: StreamArgument<'_, 'py>,
+        stream: Argument<'_, 'py>,
     ) -> PyResult<Bound<'py, Self>> {
-        named("fill", || {
+        with_operation_name("fill", || {
             let value = import::scalar(value)?;
-            streams::on(stream, || this.get().write(this.py(), &[], |tensor| tensor.fill(value)))
+            on_stream(stream, || this.get().write(this.py(), &[], |tensor| tensor.fill(value)))
         })?;
         Ok(this)
     }
 
     /// Waits until the GPU work that is known to use the tensor is done.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
-        streams::wait(py, &self.tensor)
+        wait(py, self.tensor())
     }
 
     /// The values as nested lists of Python numbers.
     fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        named("tolist", || values::to_list(py, &self.on_host(py)?))
+        with_operation_name("tolist", || elements::to_list(py, &self.on_host(py)?))
     }
 
     /// The only element, as a Python number.
     fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        named("item", || {
-            self.tensor.require_one_element()?;
-            values::to_list(py, &self.on_host(py)?.reshape(&[])?)
+        with_operation_name("item", || {
+            self.tensor().require_one_element()?;
+            elements::to_list(py, &self.on_host(py)?.reshape(&[])?)
         })
     }
 
@@ -381,30 +383,42 @@ impl PyTensor {
     fn tobytes<'py>(
         &self,
         py: Python<'py>,
-        stream: StreamArgument<'_, 'py>,
+        stream: Argument<'_, 'py>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        named("tobytes", || streams::on(stream, || values::to_bytes(py, &self.tensor)))
+        with_operation_name("tobytes", || on_stream(stream, || buffer::to_bytes(py, self.tensor())))
     }
 
     /// The tensor itself if it is in shared memory, and otherwise a copy there. Linux only.
     fn share_memory(&self, py: Python<'_>) -> PyResult<Tensor> {
-        named("share_memory", || sharing::share(py, &self.tensor))
+        with_operation_name("share_memory", || sharing::share(py, self.tensor()))
+    }
+
+    /// For a kernel in another copy of the crate that is about to write the elements.
+    fn _note_write(&self, py: Python<'_>) -> PyResult<()> {
+        self.note_write(py)
+    }
+
+    /// Lets `isinstance` take this for the class that all copies of the crate agree on.
+    #[cfg(not(feature = "extension"))]
+    #[getter]
+    fn __class__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Self::agreed_class(py)
     }
 
     fn _shared_place(&self) -> Option<(i32, usize)> {
-        sharing::place_of(&self.tensor)
+        sharing::place_of(self.tensor())
     }
 
     #[pyo3(signature = (protocol, /))]
     fn __reduce_ex__<'py>(&self, py: Python<'py>, protocol: u32) -> PyResult<Bound<'py, PyTuple>> {
-        named("pickle", || pickle::reduce(py, &self.tensor, protocol))
+        with_operation_name("pickle", || pickle::reduce(py, self.tensor(), protocol))
     }
 
     fn __copy__(&self, py: Python<'_>) -> PyResult<Tensor> {
-        named("copy", || {
-            self.settled(
+        with_operation_name("copy", || {
+            self.converted(
                 py,
-                Request::new().device(pickle::home(&self.tensor)).copy(CopyMode::Always),
+                Request::new().device(pickle::pickled_device(self.tensor())).copy(CopyMode::Always),
             )
         })
     }
@@ -425,23 +439,28 @@ impl PyTensor {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let keywords = dlpack::Keywords { stream, max_version, dl_device, copy };
-        named("__dlpack__", || dlpack::export(py, &self.tensor, self.allow_readonly, keywords))
+        with_operation_name("__dlpack__", || {
+            dlpack::export(py, self.tensor(), self.allow_readonly, keywords)
+        })
     }
 
     /// DLPack's device type and index.
     fn __dlpack_device__(&self) -> (u32, u32) {
-        (self.tensor.device().kind() as u32, self.tensor.device().index())
+        (self.tensor().device().kind() as u32, self.tensor().device().index())
     }
 
     /// The CUDA array interface, version 3. Only CUDA tensors have it.
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        named("__cuda_array_interface__", || interface::describe(py, &self.tensor))
+        with_operation_name("__cuda_array_interface__", || {
+            interface::describe_cuda(py, self.tensor())
+        })
     }
 
     #[classattr]
     fn __dlpack_c_exchange_api__(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        exchange::capsule(py)
+        static TABLE: Table = Table::of::<PyTensor>();
+        TABLE.capsule(py)
     }
 
     /// NumPy's way in for the dtypes that the buffer protocol cannot name.
@@ -452,11 +471,11 @@ impl PyTensor {
         dtype: Option<&Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        named("__array__", || {
+        with_operation_name("__array__", || {
             // NumPy itself makes any cast that we do not know.
             let dtype = dtype.and_then(|dtype| arguments::dtype(dtype).ok());
             let request = Request { dtype, copy: arguments::copy_mode(copy), ..Request::new() };
-            profiles::NUMPY.convert(py, self.tensor().clone().into(), request)
+            deliver::convert(py, &NUMPY, self.tensor().clone().into(), request, None)
         })
     }
 
@@ -466,7 +485,7 @@ impl PyTensor {
         flags: c_int,
     ) -> PyResult<()> {
         // SAFETY: Python passes a view to fill, and later to `__releasebuffer__`.
-        named("memoryview", || unsafe {
+        with_operation_name("memoryview", || unsafe {
             buffer::fill(this.as_any(), this.get().tensor(), view, flags)
         })
     }

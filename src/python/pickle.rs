@@ -7,8 +7,8 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::export::values;
-use super::{settle, streams};
+use super::protocols::buffer;
+use super::work::{into_plain_tensor, wait};
 use crate::layout::PerAxis;
 use crate::{CopyMode, DType, Device, Request, Result, Tensor};
 
@@ -18,7 +18,7 @@ const BYTE_ORDER: &str = if cfg!(target_endian = "little") { "little" } else { "
 const BUFFER_PROTOCOL: u32 = 5;
 
 /// Where a copy of `tensor` goes if it is to be as like the original as we can allocate.
-pub(super) fn home(tensor: &Tensor) -> Device {
+pub(super) fn pickled_device(tensor: &Tensor) -> Device {
     if tensor.device() == Device::PINNED { Device::PINNED } else { tensor.device().for_copies() }
 }
 
@@ -39,10 +39,10 @@ pub(super) fn reduce<'py>(
     original: &Tensor,
     protocol: u32,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    streams::wait(py, original)?;
+    wait(py, original)?;
     let tensor = match is_compact(original) {
         true => original.clone().with_canonical_strides(),
-        false => settle(
+        false => into_plain_tensor(
             py,
             original.clone().into(),
             Request::new().device(Device::CPU).copy(CopyMode::Always),
@@ -54,7 +54,7 @@ pub(super) fn reduce<'py>(
             "PickleBuffer",
             (if original.is_readonly() { bytes.to_readonly() } else { bytes },),
         )?,
-        false => values::to_bytes(py, &bytes)?,
+        false => buffer::to_bytes(py, &bytes)?,
     };
     let is_owed_a_copy = protocol < BUFFER_PROTOCOL && !original.is_readonly();
     let (shape, strides) = (PyTuple::new(py, tensor.shape())?, PyTuple::new(py, tensor.strides())?);
@@ -63,7 +63,7 @@ pub(super) fn reduce<'py>(
         tensor.dtype().to_string(),
         shape,
         strides,
-        home(original).to_string(),
+        pickled_device(original).to_string(),
         BYTE_ORDER,
         is_owed_a_copy,
     );
@@ -80,8 +80,8 @@ mod load {
     use super::*;
     use crate::copy::Encoding;
     use crate::handover::Source;
-    use crate::python::errors::{named, raise};
-    use crate::python::{arguments, import};
+    use crate::python::values::arguments;
+    use crate::python::values::errors::{raise, with_operation_name};
     use crate::{ErrorKind, TensorSpec};
 
     type State<'py> =
@@ -89,11 +89,11 @@ mod load {
 
     #[pyfunction]
     #[pyo3(signature = (version, state, /))]
-    pub(in crate::python) fn _unpickle(
+    pub(crate) fn _unpickle(
         version: &Bound<'_, PyAny>,
         state: &Bound<'_, PyAny>,
     ) -> PyResult<Tensor> {
-        named("unpickle", || {
+        with_operation_name("unpickle", || {
             if !version.eq(VERSION)? {
                 return Err(raise::<PyValueError>(format!(
                     "the tensor has pickle version {version}, not {VERSION}; upgrade dlbridge"
@@ -110,7 +110,7 @@ mod load {
                 (TensorSpec::new(&arguments::shape(&shape)?, dtype.parse()?)?, PerAxis::new());
             arguments::integers(&strides, &mut steps)?;
 
-            let bytes = import::bytes_of(&data)?;
+            let bytes = buffer::bytes_of(&data)?;
             let (found, expected) = (bytes.nbytes(), spec.nbytes());
             if found != expected {
                 return Err(crate::Error::from(ErrorKind::SizeMismatch { found, expected }).into());
@@ -128,7 +128,7 @@ mod load {
             let request = Request::new()
                 .device(device.parse()?)
                 .copy(arguments::copy_mode(is_owed_a_copy.then_some(true)));
-            settle(
+            into_plain_tensor(
                 state.py(),
                 Source { encoding: Encoding { swapped, ..Encoding::PLAIN }, ..tensor.into() },
                 request,

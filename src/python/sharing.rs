@@ -6,12 +6,14 @@ pub(super) use platform::*;
 
 #[cfg(target_os = "linux")]
 mod platform {
-    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+    use std::os::fd::AsRawFd;
 
     use super::*;
-    use crate::python::class::PyTensor;
-    use crate::python::streams;
-    use crate::{DType, Tensor, TensorSpec};
+    use crate::Tensor;
+    use crate::python::object::PyTensor;
+    use crate::python::work::run_ordered;
+    #[cfg(feature = "extension")]
+    use crate::{DType, TensorSpec};
 
     /// Teaches `multiprocessing` our class. Importing it is slow, so that waits until it matters.
     fn announced(py: Python<'_>, tensor: Tensor) -> PyResult<Tensor> {
@@ -19,29 +21,27 @@ mod platform {
         Ok(tensor)
     }
 
-    pub(in crate::python) fn zeros(
-        py: Python<'_>,
-        shape: &[usize],
-        dtype: DType,
-    ) -> PyResult<Tensor> {
+    #[cfg(feature = "extension")]
+    pub(crate) fn zeros(py: Python<'_>, shape: &[usize], dtype: DType) -> PyResult<Tensor> {
         announced(py, Tensor::zeros_shared(shape, dtype)?)
     }
 
-    pub(in crate::python) fn share(py: Python<'_>, tensor: &Tensor) -> PyResult<Tensor> {
+    pub(crate) fn share(py: Python<'_>, tensor: &Tensor) -> PyResult<Tensor> {
         announced(
             py,
-            streams::bulk(py, tensor.nbytes(), &[], tensor.device(), || tensor.share_memory())?,
+            run_ordered(py, tensor.nbytes(), &[], tensor.device(), || tensor.share_memory())?,
         )
     }
 
     /// The file descriptor and byte offset of a shared tensor.
-    pub(in crate::python) fn place_of(tensor: &Tensor) -> Option<(i32, usize)> {
+    pub(crate) fn place_of(tensor: &Tensor) -> Option<(i32, usize)> {
         // SAFETY: in Python, as with every framework's arrays, not racing is the caller's duty.
         unsafe { tensor.shared_fd() }.map(|(fd, offset)| (fd.as_raw_fd(), offset))
     }
 
     /// A tensor over the memory of `fd`, which stays the caller's.
-    pub(in crate::python) fn open(
+    #[cfg(feature = "extension")]
+    pub(crate) fn open(
         py: Python<'_>,
         fd: i32,
         offset: usize,
@@ -49,6 +49,7 @@ mod platform {
         strides: &[isize],
         readonly: bool,
     ) -> PyResult<Tensor> {
+        use std::os::fd::{FromRawFd, OwnedFd};
         let duplicate = py.import("os")?.call_method1("dup", (fd,))?.extract()?;
         // SAFETY: the duplicate is open and ours. Not racing is the caller's duty.
         announced(py, unsafe {
@@ -60,26 +61,30 @@ mod platform {
 #[cfg(not(target_os = "linux"))]
 mod platform {
     use super::*;
-    use crate::python::errors::refusal;
-    use crate::{DType, Tensor, TensorSpec};
+    use crate::Tensor;
+    use crate::python::values::errors::refusal;
+    #[cfg(feature = "extension")]
+    use crate::{DType, TensorSpec};
 
     fn unsupported() -> PyResult<Tensor> {
         Err(refusal("shared memory needs Linux; pickle the tensor instead"))
     }
 
-    pub(in crate::python) fn zeros(_: Python<'_>, _: &[usize], _: DType) -> PyResult<Tensor> {
+    #[cfg(feature = "extension")]
+    pub(crate) fn zeros(_: Python<'_>, _: &[usize], _: DType) -> PyResult<Tensor> {
         unsupported()
     }
 
-    pub(in crate::python) fn share(_: Python<'_>, _: &Tensor) -> PyResult<Tensor> {
+    pub(crate) fn share(_: Python<'_>, _: &Tensor) -> PyResult<Tensor> {
         unsupported()
     }
 
-    pub(in crate::python) fn place_of(_: &Tensor) -> Option<(i32, usize)> {
+    pub(crate) fn place_of(_: &Tensor) -> Option<(i32, usize)> {
         None
     }
 
-    pub(in crate::python) fn open(
+    #[cfg(feature = "extension")]
+    pub(crate) fn open(
         _: Python<'_>,
         _: i32,
         _: usize,

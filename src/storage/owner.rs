@@ -13,6 +13,9 @@ pub(crate) enum Owner {
     Root(Block),
     /// A view inside a borrow of its root, which it does not count as a reference.
     BorrowedRoot(ManuallyDrop<Block>),
+    /// A view that holds something more, for as long as this very header lives.
+    #[cfg(feature = "extension")]
+    GuardedRoot { _guard: Callback, root: Block },
     /// Host memory that only dlbridge's handles can reach.
     Heap(Heap),
     /// A Rust value that has lent us its memory mutably, so that again only we can reach it.

@@ -23,6 +23,29 @@ thread_local! {
     static RELEASES: Releases = const { Releases { depth: Cell::new(0), waiting: Cell::new(None) } };
 }
 
+#[cfg(feature = "python")]
+std::thread_local! {
+    static IS_CALLED_FROM_C: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, which does not unwind, for a deleter or another function that C has called.
+#[inline]
+pub(crate) fn called_from_c<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "python")]
+    let outer = IS_CALLED_FROM_C.replace(true);
+    let result = work();
+    #[cfg(feature = "python")]
+    IS_CALLED_FROM_C.set(outer);
+    result
+}
+
+/// Whether C may have changed what this thread holds, such as an interpreter, behind Rust's back.
+#[cfg(feature = "python")]
+#[inline]
+pub(crate) fn is_called_from_c() -> bool {
+    IS_CALLED_FROM_C.get()
+}
+
 /// Destroys a block whose owner runs code that is not ours.
 pub(super) fn release(block: Unreferenced) {
     RELEASES.with(|releases| {

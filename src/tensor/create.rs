@@ -213,7 +213,7 @@ mod sealed {
     }
 }
 
-/// A contiguous host tensor that cannot be read until it has been written.
+/// A contiguous tensor that cannot be read until it has been written.
 ///
 /// ```
 /// # use dlbridge::{DType, Tensor};
@@ -226,7 +226,7 @@ mod sealed {
 /// assert_eq!(squares.as_slice::<u64>()?, [0, 1, 4, 9]);
 /// # Ok::<(), dlbridge::Error>(())
 /// ```
-pub struct UninitTensor(Tensor);
+pub struct UninitTensor(pub(crate) Tensor);
 
 impl UninitTensor {
     /// The elements, in row-major order.

@@ -18,6 +18,7 @@ impl Tensor {
 
     /// Like [`record_stream`](Self::record_stream) for the producer's own work, which need not hold
     /// up its deleter.
+    #[cfg(any(feature = "python", feature = "capi", feature = "cudarc-unpinned"))]
     pub(crate) fn arrived_on(&self, stream: Stream) -> Result<()> {
         self.record(stream, false)
     }
@@ -61,6 +62,7 @@ impl Tensor {
     }
 
     #[inline]
+    #[cfg(feature = "python")]
     pub(crate) fn has_pending(&self) -> bool {
         self.block.pending_if_any().is_some_and(|pending| !pending.is_idle())
     }

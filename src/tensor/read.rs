@@ -75,13 +75,15 @@ impl Tensor {
         Ok(NonNull::slice_from_raw_parts(first, self.len()))
     }
 
-    /// The elements of a contiguous host tensor.
+    /// The elements of a contiguous host tensor. If other libraries or Python can see the memory, they
+    /// [must not write it](crate#who-may-write) while the slice is held.
     ///
     /// # Errors
     /// If `T` is not the data type, or the tensor is not contiguous, aligned and on the host, or
     /// holds `bool`s other than 0 and 1.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        // SAFETY: the slice is valid, and nothing may write while another handle is borrowed.
+        // SAFETY: the slice is valid. Rust writes only through the sole handle, and foreign code, Python
+        // included, is bound by the crate's rule on who may write.
         during("as_slice", || Ok(unsafe { self.typed_slice()?.as_ref() }))
     }
 

@@ -1,77 +1,115 @@
 //! Any Python object as a [`Source`].
 
-mod buffer;
-pub(super) mod exchange;
-mod interface;
 mod nested;
-mod route;
-pub(super) mod strided;
 
-pub(super) use buffer::bytes_of;
-use buffer::from_buffer;
-pub(super) use interface::from_cuda_interface;
+use std::cell::Cell;
+
 pub(super) use nested::scalar;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{
+    PyBufferError, PyRecursionError, PyRuntimeError, PyTypeError, PyValueError,
+};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
-pub(super) use route::{Route, forget_routes};
+use pyo3::types::{IntoPyDict, PyCapsule, PyString};
 
-use super::class::PyTensor;
-use super::errors::{not_a_producer, refusal, wrong_type};
-use super::profiles::Intake;
-use super::{arguments, capsule, streams};
-use crate::handover::Source;
-use crate::{DType, Device, DeviceKind, Tensor, ffi};
+use super::frameworks::{Intake, Origin};
+use super::object::PyTensor;
+use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, numpy};
+use super::values::arguments;
+use super::values::errors::{
+    copy_required, not_a_producer, raise, refusal, with_operation_name, wrong_type,
+};
+use super::work::{into_plain_tensor, order_import};
+use crate::handover::{Sharing, Source};
+use crate::{Request, Tensor};
 
-/// How an import is to go.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Options {
-    /// The consumer's stream, as the array API numbers it.
-    pub stream: Option<isize>,
-    /// The data type that Python numbers are meant for.
-    pub dtype: Option<DType>,
+/// Takes a tensor from any framework or DLPack producer, with the checks of `dlbridge.from_dlpack`.
+///
+/// What DLPack cannot describe arrives as a private copy, and nothing keeps Python from writing the
+/// memory. [`In`](crate::In) and [`Out`](crate::Out) are for kernels that care.
+impl FromPyObject<'_, '_> for Tensor {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        with_operation_name("from_dlpack", || {
+            into_plain_tensor(object.py(), producer(&object, Options::default())?, Request::new())
+        })
+    }
 }
 
 /// A framework's tensor, a DLPack producer or a bare capsule.
 #[inline(always)]
 pub(super) fn producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    try_producer(object, options)?.ok_or_else(|| not_a_producer(object))
-}
-
-#[inline(always)]
-fn try_producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
-    if let Ok(ours) = object.cast_exact::<PyTensor>() {
-        return Ok(Some(ours.get().tensor().clone().into()));
-    }
-    let route = Route::of(object)?;
-    let source = match route.intake {
-        Some(Intake::With(take)) => take(object, route, options)?,
-        Some(Intake::Refused { what, remedy }) => {
-            return Err(refusal(format!("DLPack cannot describe {what}; {remedy}")));
-        }
-        None if object.is_exact_instance_of::<PyCapsule>() => capsule::consume(object)?.into(),
-        None if route.exchange.is_some()
-            || object.hasattr(intern!(object.py(), "__dlpack__"))? =>
-        {
-            with_stream(object, route, options)?
-        }
-        None => return Ok(None),
-    };
-    if source.tensor.device().has_streams() {
-        streams::arrive(&source, options.stream)?;
-    }
-    Ok(Some(source))
+    take(object, options, |object, _| Err(not_a_producer(object)))
 }
 
 /// Anything that has elements: a producer, a buffer, an array interface, numbers or nested lists.
 #[inline(always)]
 pub(super) fn array_like(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    match try_producer(object, options)? {
-        Some(source) => Ok(source),
-        None => without_dlpack(object, options),
+    take(object, options, without_dlpack)
+}
+
+#[inline(always)]
+fn take(
+    object: &Bound<'_, PyAny>,
+    options: Options,
+    otherwise: fn(&Bound<'_, PyAny>, Options) -> PyResult<Source>,
+) -> PyResult<Source> {
+    if let Ok(ours) = object.cast_exact::<PyTensor>() {
+        return Ok(ours.get().tensor().clone().into());
     }
+    let origin = Origin::of(object)?;
+    let source = match origin.intake {
+        Some(Intake::With(take)) => take(object, origin, options)?,
+        Some(Intake::Through(stand_in)) => {
+            return take_stand_in(object, &stand_in(object)?, options);
+        }
+        Some(Intake::Refused { what, remedy }) => {
+            return Err(refusal(format!("DLPack cannot describe {what}; {remedy}")));
+        }
+        None if object.is_exact_instance_of::<PyCapsule>() => capsule::consume(object)?.into(),
+        None if origin.exporter().is_some()
+            || object.hasattr(intern!(object.py(), "__dlpack__"))? =>
+        {
+            origin.take_by_dlpack(object, options)?
+        }
+        None => return otherwise(object, options),
+    };
+    ordered(source, options)
+}
+
+#[inline(always)]
+fn ordered(source: Source, options: Options) -> PyResult<Source> {
+    if source.tensor.device().has_streams() {
+        order_import(&source, options.stream)?;
+    }
+    Ok(source)
+}
+
+/// Takes what a registered function has given for `object`.
+fn take_stand_in(
+    object: &Bound<'_, PyAny>,
+    stand_in: &Bound<'_, PyAny>,
+    options: Options,
+) -> PyResult<Source> {
+    /// Python's own limit would let the frames in between overflow the stack.
+    const MAX_DEPTH: usize = 64;
+    thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+
+    if stand_in.is_instance(&object.get_type())? {
+        return ordered(dlpack::take(stand_in, options)?, options);
+    }
+    let depth = DEPTH.get();
+    if depth == MAX_DEPTH {
+        return Err(raise::<PyRecursionError>(format!(
+            "registered sources lead to each other more than {MAX_DEPTH} times; make the function return an array"
+        )));
+    }
+    DEPTH.set(depth + 1);
+    let source = array_like(stand_in, options);
+    DEPTH.set(depth);
+    source
 }
 
 fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
@@ -81,125 +119,58 @@ fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Sourc
     } else if object.is_instance_of::<PyString>() {
         Err(refusal("DLPack cannot describe a string; encode it as bytes first"))
     } else if let Some(description) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
-        let source = from_cuda_interface(object, &description)?;
-        streams::arrive(&source, options.stream).map(|()| source)
+        ordered(interface::take_cuda(object, &description)?, options)
     } else if buffer::is_buffer(object) {
-        from_buffer(object)
+        buffer::take(object)
     } else if let Some(description) = object.getattr_opt(intern!(py, "__array_interface__"))? {
-        interface::from_host_interface(object, &description)
+        interface::take_host(object, &description)
     } else if object.hasattr(intern!(py, "__array__"))? {
-        by_array_method(object)
+        by_array_method(object, options)
     } else {
         Err(wrong_type(object, "a tensor, a buffer, a number or nested lists of numbers"))
     }
 }
 
+const ARRAY_METHOD_COPIES: &str = "the object's __array__ gives only a copy";
+
 /// What `__array__` returns.
-pub(super) fn by_array_method(object: &Bound<'_, PyAny>) -> PyResult<Source> {
-    let array = object.call_method0(intern!(object.py(), "__array__"))?;
-    match array.get_type().is(object.get_type()) {
-        true => Err(wrong_type(&array, "an object whose __array__ returns an array")),
-        false => producer(&array, Options::default()),
-    }
-}
-
-/// Through the type's C exchange API if it has one, and otherwise through `__dlpack__`.
-#[inline]
-pub(super) fn with_stream(
-    object: &Bound<'_, PyAny>,
-    route: Route,
-    options: Options,
-) -> PyResult<Source> {
-    if let Some(api) = route.exchange
-        && let Some(source) = api.ordered(object.py(), api.export(object)?)?
-    {
-        return Ok(source);
-    }
-    by_method(object, options.stream, None)
-}
-
-/// Like [`with_stream`], for producers that never write a tensor once they have exported it.
-pub(super) fn by_protocol(
-    object: &Bound<'_, PyAny>,
-    route: Route,
-    options: Options,
-) -> PyResult<Tensor> {
-    Ok(with_stream(object, route, options)?.tensor)
-}
-
-/// The `stream` keyword for a producer, or `None` to leave it out.
-///
-/// On a GPU it is always passed, because without it torch orders nothing and JAX blocks the host.
-fn stream_keyword(
-    object: &Bound<'_, PyAny>,
-    stream: Option<isize>,
-    wanted: Option<Device>,
-) -> PyResult<Option<Option<isize>>> {
-    let device = match (wanted, object.getattr_opt(intern!(object.py(), "__dlpack_device__"))?) {
-        (Some(device), _) => Some(device),
-        // If the answer is no device, validating the tensor will say so.
-        (None, Some(method)) => arguments::device(&method.call0()?).ok(),
-        (None, None) => None,
+fn by_array_method(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    let (py, method) = (object.py(), intern!(object.py(), "__array__"));
+    let take = |array: Bound<'_, PyAny>| {
+        if array.get_type().is(object.get_type()) {
+            return Err(wrong_type(&array, "an object whose __array__ returns an array"));
+        }
+        // Some copy whatever they are told.
+        let is_numpy =
+            Origin::of(&array)?.profile.is_some_and(|profile| profile.package == "numpy");
+        let is_copy = is_numpy && numpy::Api::get(py)?.is_sole_holder(&array);
+        let source = producer(&array, Options::default())?;
+        Ok(if is_copy { source.copied(ARRAY_METHOD_COPIES) } else { source })
     };
-    Ok(match device.map(Device::kind) {
-        Some(DeviceKind::Cuda | DeviceKind::CudaManaged) => {
-            stream.map(streams::from_number).transpose()?;
-            Some(stream.or(Some(1)))
+    if options.copies == Copies::Allowed {
+        return take(object.call_method0(method)?);
+    }
+    match object.call_method(method, (), Some(&[("copy", false)].into_py_dict(py)?)) {
+        Ok(array) => take(array),
+        // It is older than the keyword, but two copies would not be at one address.
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+            let source = take(object.call_method0(method)?)?;
+            let is_shared = !matches!(source.sharing, Sharing::Copied(_))
+                && take(object.call_method0(method)?)?.tensor.data_ptr()
+                    == source.tensor.data_ptr();
+            Ok(if is_shared { source } else { source.copied(ARRAY_METHOD_COPIES) })
         }
-        _ if device.is_some_and(Device::is_host_accessible) => None,
-        Some(_) => Some(stream),
-        None => stream.map(Some),
-    })
-}
-
-/// Calls `__dlpack__`, and again with fewer keywords if the producer does not know them.
-pub(super) fn by_method(
-    object: &Bound<'_, PyAny>,
-    stream: Option<isize>,
-    device: Option<Device>,
-) -> PyResult<Source> {
-    static VERSION: PyOnceLock<Py<PyTuple>> = PyOnceLock::new();
-    let py = object.py();
-    let version = VERSION.get_or_try_init(py, || {
-        PyTuple::new(py, [ffi::VERSION.major, ffi::VERSION.minor]).map(Bound::unbind)
-    })?;
-    let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
-
-    let keywords = PyDict::new(py);
-    let passed = stream_keyword(object, stream, device)?;
-    if let Some(stream) = passed {
-        keywords.set_item(intern!(py, "stream"), stream)?;
-    }
-    if let Some(device) = device {
-        keywords.set_item("dl_device", (device.kind() as u32, device.index()))?;
-    }
-    keywords.set_item(max_version, version)?;
-
-    // A stream that the user named is never dropped, as that would drop its ordering.
-    let mut optional = [max_version]
-        .into_iter()
-        .chain((passed.is_some() && stream.is_none()).then(|| intern!(py, "stream")));
-    let mut exported = object.call_method(method, (), Some(&keywords));
-    while let Err(error) = &exported
-        && error.is_instance_of::<PyTypeError>(py)
-        && device.is_none()
-        && let Some(keyword) = optional.next()
-    {
-        keywords.del_item(keyword)?;
-        let earlier = error.clone_ref(py);
-        exported = object.call_method(method, (), Some(&keywords));
-        if let Err(later) = &exported
-            && !later.value(py).is(earlier.value(py))
+        // NumPy asks for the first of these, and polars raises the second.
+        Err(error)
+            if error.is_instance_of::<PyValueError>(py)
+                || error.is_instance_of::<PyRuntimeError>(py)
+                || error.is_instance_of::<PyBufferError>(py) =>
         {
-            later.set_cause(py, Some(earlier));
+            if options.copies == Copies::Forbidden {
+                return Err(copy_required(py, ARRAY_METHOD_COPIES, Some(error)));
+            }
+            Ok(take(object.call_method0(method)?)?.copied(ARRAY_METHOD_COPIES))
         }
+        Err(error) => Err(error),
     }
-    let tensor = capsule::consume(&exported?)?;
-    let stream = passed
-        .flatten()
-        .filter(|_| tensor.device().has_streams())
-        .map(streams::from_number)
-        .transpose()?
-        .flatten();
-    Ok(Source { stream, ..tensor.into() })
 }

@@ -4,12 +4,14 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyRange, PySequence, PyTuple};
 
-use super::{Options, array_like};
+use super::array_like;
 use crate::copy::{check_integer_fits, concat};
 use crate::handover::Source;
 use crate::layout::{PerAxis, checked_size};
-use crate::python::errors::raise;
-use crate::python::{arguments, settle};
+use crate::python::protocols::Options;
+use crate::python::values::arguments;
+use crate::python::values::errors::raise;
+use crate::python::work::into_plain_tensor;
 use crate::storage::try_with_capacity;
 use crate::{Complex, DType, Element, MAX_RANK, Request, Scalar, Tensor};
 
@@ -74,11 +76,12 @@ pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResu
         Some(None) => from_arrays(&leaves, &shape, options)?,
         _ => from_numbers(&leaves, &shape, options.dtype)?,
     };
-    Ok(Source::built(tensor, "Python values have no array memory to share"))
+    Ok(Source::from(tensor).copied("Python values have no array memory to share"))
 }
 
 /// Stacks arrays of one shape and data type. Scalars of different types count as numbers.
 fn from_arrays(leaves: &[Bound<'_, PyAny>], shape: &[usize], options: Options) -> PyResult<Tensor> {
+    let options = Options { dtype: options.dtype, ..Options::default() };
     let parts =
         leaves.iter().map(|leaf| array_like(leaf, options)).collect::<PyResult<Vec<_>>>()?;
     let inner = parts[0].tensor.shape();
@@ -97,11 +100,11 @@ fn from_arrays(leaves: &[Bound<'_, PyAny>], shape: &[usize], options: Options) -
 }
 
 /// A Python number, or the value of a 0-d array.
-pub(in crate::python) fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Scalar> {
+pub(crate) fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Scalar> {
     if let Some(value) = arguments::number(object)? {
         return Ok(value);
     }
-    let tensor = settle(
+    let tensor = into_plain_tensor(
         object.py(),
         array_like(object, Options::default())?,
         Request::new().device(crate::Device::CPU),

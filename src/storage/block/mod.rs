@@ -15,7 +15,7 @@ pub(crate) use draft::Draft;
 use super::sync::{AtomicUsize, Ordering, fence};
 use super::{Owner, release};
 use crate::cuda::Pending;
-use crate::ffi::{self, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags};
+use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags};
 use crate::layout::Layout;
 use crate::{DType, Device};
 
@@ -108,6 +108,24 @@ impl Block {
         unsafe { self.view(Draft::of(self.layout()), self.description()) }
     }
 
+    /// A twin that also holds `guard`, which its views do not.
+    #[cfg(feature = "extension")]
+    pub(crate) fn guarded(&self, guard: super::Callback) -> Self {
+        let owner = Owner::GuardedRoot { _guard: guard, root: self.root().clone() };
+        // SAFETY: the layout and the description are this block's own, and the root keeps its data.
+        unsafe { Draft::of(self.layout()).finish(self.description(), owner) }
+    }
+
+    /// Another reference to the same tensor, which holds no guard.
+    #[cfg(any(feature = "capi", feature = "extension"))]
+    pub(crate) fn unguarded(&self) -> Self {
+        match self.header().owner {
+            #[cfg(feature = "extension")]
+            Owner::GuardedRoot { .. } => self.twin(),
+            _ => self.clone(),
+        }
+    }
+
     /// This view, no longer counted among the references to its root.
     ///
     /// # Safety
@@ -123,9 +141,10 @@ impl Block {
     /// A second header for the same tensor, which `amend` adapts for one consumer.
     ///
     /// `amend` may change the flags and the dtype code. It must leave the rest as it is.
+    #[cfg(feature = "python")]
     pub(crate) fn amended(
         &self,
-        amend: impl FnOnce(&mut DlpackFlags, &mut ffi::DLDataType),
+        amend: impl FnOnce(&mut DlpackFlags, &mut crate::ffi::DLDataType),
     ) -> Self {
         let copy = self.twin();
         // SAFETY: nobody else has the new header yet.
@@ -181,8 +200,23 @@ impl Block {
         match &self.header().owner {
             Owner::Root(root) => root,
             Owner::BorrowedRoot(root) => root,
+            #[cfg(feature = "extension")]
+            Owner::GuardedRoot { root, .. } => root,
             _ => self,
         }
+    }
+
+    /// Whether the two are over one owner's data.
+    #[cfg(feature = "python")]
+    #[inline]
+    pub(crate) fn has_root_of(&self, other: &Self) -> bool {
+        self.root().0 == other.root().0
+    }
+
+    /// Whether the owner is one that nothing will ask for again by its type.
+    #[cfg(all(feature = "python", not(feature = "extension")))]
+    pub(crate) fn is_plainly_owned(&self) -> bool {
+        !matches!(self.root().header().owner, Owner::Typed { .. })
     }
 
     pub(crate) fn pending(&self) -> &Pending {
@@ -265,14 +299,16 @@ impl Block {
 unsafe extern "C" fn delete_versioned(managed: *mut DLManagedTensorVersioned) {
     // SAFETY: the consumer passes what we exported, or a copy of it, once.
     let context = unsafe { managed.as_ref() }.map(|managed| managed.manager_ctx);
-    drop(context.and_then(NonNull::new).map(|header| Block(header.cast())));
+    let block = context.and_then(NonNull::new).map(|header| Block(header.cast()));
+    release::called_from_c(|| drop(block));
 }
 
 #[inline(never)]
 unsafe extern "C" fn delete_legacy(managed: *mut DLManagedTensor) {
     // SAFETY: the consumer passes what we exported, or a copy of it, once.
     let context = unsafe { managed.as_ref() }.map(|managed| managed.manager_ctx);
-    drop(context.and_then(NonNull::new).map(|header| Block(header.cast())));
+    let block = context.and_then(NonNull::new).map(|header| Block(header.cast()));
+    release::called_from_c(|| drop(block));
 }
 
 impl Clone for Block {

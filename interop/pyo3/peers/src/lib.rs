@@ -1,4 +1,4 @@
-//! The example's functions, written on dlpark and on rust-numpy.
+//! The functions that the benchmarks time, written on dlpark and on rust-numpy.
 
 #[pyo3::pymodule]
 mod peers {
@@ -6,7 +6,9 @@ mod peers {
     use dlpark::python::{ImportedDlpack, from_dlpack};
     use dlpark::{TryFromDlpack, versioned};
     use numpy::ndarray::ArrayViewD;
-    use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArrayDyn};
+    use numpy::{
+        IntoPyArray, PyArrayDyn, PyReadonlyArrayDyn, PyReadwriteArrayDyn, PyUntypedArrayMethods,
+    };
     use pyo3::exceptions::PyBufferError;
     use pyo3::prelude::*;
 
@@ -42,6 +44,19 @@ mod peers {
     #[pyfunction]
     fn total_numpy(x: PyReadonlyArrayDyn<'_, f32>) -> f32 {
         x.as_array().sum()
+    }
+
+    #[pyfunction]
+    fn three(
+        _a: PyReadonlyArrayDyn<'_, f32>,
+        _b: PyReadonlyArrayDyn<'_, f32>,
+        _out: PyReadwriteArrayDyn<'_, f32>,
+    ) {
+    }
+
+    #[pyfunction]
+    fn fresh<'py>(x: PyReadonlyArrayDyn<'py, f32>) -> Bound<'py, PyArrayDyn<f32>> {
+        PyArrayDyn::zeros(x.py(), x.shape(), false)
     }
 
     #[pyfunction]

@@ -1,0 +1,108 @@
+/* The functions of the Rust probes, in C. It leaves out dlb_import_python on purpose. */
+#include <dlbridge_python.h>
+
+static const dlb_needs floats = {.dtype = {kDLFloat, 32, 1}, .device = {kDLCPU, 0}};
+
+#define FUNCTION(name) \
+    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t Py_UNUSED(count))
+
+/* Takes `t`. */
+static PyObject *deliver(int status, dlb_tensor *t, PyObject *like) {
+    PyObject *result = status ? dlb_raise(status, NULL) : dlb_to_pyobject_like(t, like);
+    dlb_release(t);
+    return result;
+}
+
+FUNCTION(three) {
+    dlb_tensor *a = NULL, *b = NULL, *out = NULL;
+    int failed = dlb_from_argument("a", args[0], 0, &floats, &a) ||
+                 dlb_from_argument("b", args[1], 0, &floats, &b) ||
+                 dlb_from_argument("out", args[2], DLB_OUT, &floats, &out);
+    dlb_release(a);
+    dlb_release(b);
+    dlb_release(out);
+    return failed ? NULL : Py_NewRef(Py_None);
+}
+
+FUNCTION(fresh) {
+    dlb_tensor *x, *y;
+    size_t nbytes = 0;
+    if (dlb_from_argument("x", args[0], 0, &floats, &x)) return NULL;
+    int status = dlb_empty_for(args[0], x->dl.shape, x->dl.ndim, x->dl.dtype, 0, x->dl.device, &y);
+    if (!status && !(status = dlb_nbytes(y, &nbytes)) && nbytes) memset(y->dl.data, 0, nbytes);
+    dlb_release(x);
+    return deliver(status, y, args[0]);
+}
+
+FUNCTION(transposed) {
+    dlb_tensor *x, *view;
+    if (dlb_from_pyobject(args[0], 0, &x)) return NULL;
+    int status = dlb_transpose(x, &view);
+    dlb_release(x);
+    return deliver(status, view, args[0]);
+}
+
+FUNCTION(same) {
+    dlb_tensor *x;
+    int status = dlb_from_pyobject(args[0], DLB_OUT, &x);
+    return deliver(status, x, args[0]);
+}
+
+FUNCTION(is_readonly) {
+    dlb_tensor *x;
+    uint64_t flags;
+    if (dlb_from_pyobject(args[0], 0, &x)) return NULL;
+    dlb_flags(x, &flags);
+    dlb_release(x);
+    return PyBool_FromLong(flags & DLB_READ_ONLY);
+}
+
+FUNCTION(stream) {
+    dlb_tensor *x;
+    void *raw;
+    if (dlb_from_pyobject(args[0], 0, &x)) return NULL;
+    int failed = dlb_stream_of(args[0], x->dl.device, &raw);
+    dlb_release(x);
+    return failed ? NULL : PyLong_FromVoidPtr(raw);
+}
+
+FUNCTION(fill) {
+    dlb_tensor *out;
+    if (dlb_from_argument("out", args[0], DLB_OUT, NULL, &out)) return NULL;
+    int status = dlb_fill_int(out, 1, NULL);
+    dlb_release(out);
+    return status ? dlb_raise(status, NULL) : Py_NewRef(args[0]);
+}
+
+static PyObject *during(PyObject *const *args, uint64_t flags) {
+    dlb_tensor *x;
+    if (dlb_from_pyobject(args[0], flags, &x)) return NULL;
+    PyObject *result = PyObject_CallNoArgs(args[1]);
+    dlb_release(x);
+    return result;
+}
+
+FUNCTION(during_input) { return during(args, 0); }
+FUNCTION(during_output) { return during(args, DLB_OUT); }
+
+/* Makes the mistake with this number. */
+FUNCTION(misuse) {
+    const int64_t negative = -1;
+    dlb_tensor *t;
+    switch (PyLong_AsLong(args[0])) {
+    case 0: return dlb_raise(dlb_from_pyobject(NULL, 0, &t), NULL);
+    case 1: return dlb_raise(dlb_from_pyobject(args[0], 0, NULL), NULL);
+    case 2: return dlb_raise(dlb_from_pyobject(args[0], 2, &t), NULL);
+    case 3: return dlb_to_pyobject_like(NULL, args[0]);
+    case 4: return dlb_raise(dlb_empty_for(args[0], &negative, 1, floats.dtype, 0, floats.device, &t), NULL);
+    default: return dlb_raise(dlb_transpose(NULL, &t), NULL);
+    }
+}
+
+#define METHOD(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
+static PyMethodDef methods[] = {
+    METHOD(three), METHOD(fresh), METHOD(transposed), METHOD(same), METHOD(is_readonly), METHOD(stream),
+    METHOD(fill), METHOD(during_input), METHOD(during_output), METHOD(misuse), {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "probes_c", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit_probes_c(void) { return PyModuleDef_Init(&module); }

@@ -1,0 +1,135 @@
+//! Small functions through which the tests and the benchmark reach `In`, `Out` and `Tensor`.
+
+#[pyo3::pymodule]
+mod probes {
+    use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+    use std::time::{Duration, Instant};
+
+    use dlbridge::{DType, Device, In, Needs, Out, Tensor};
+    use pyo3::prelude::*;
+    use rayon::prelude::*;
+
+    const FLOATS: Needs = Needs::new().dtype(DType::F32).device(Device::CPU);
+
+    #[pyfunction]
+    fn three(a: In<'_>, b: In<'_>, mut out: Out<'_>) -> PyResult<()> {
+        a.check(&FLOATS)?;
+        b.check(&FLOATS)?;
+        out.check(&FLOATS)?;
+        // SAFETY: nothing is written.
+        unsafe { out.assume_exclusive() }.map(drop)
+    }
+
+    #[pyfunction]
+    fn fresh<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+        x.check(&FLOATS)?;
+        x.deliver(x.new_zeros(x.shape(), DType::F32)?)
+    }
+
+    #[pyfunction]
+    fn zeros<'py>(like: In<'py>, shape: Vec<usize>, dtype: &str) -> PyResult<Bound<'py, PyAny>> {
+        like.deliver(like.new_zeros(&shape, dtype.parse()?)?)
+    }
+
+    #[pyfunction]
+    fn transposed<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+        x.deliver(x.transposed())
+    }
+
+    #[pyfunction]
+    fn is_readonly(x: In<'_>) -> bool {
+        x.is_readonly()
+    }
+
+    #[pyfunction]
+    fn stream(x: In<'_>) -> usize {
+        x.stream().as_raw().addr()
+    }
+
+    /// Fills `out` with ones.
+    #[pyfunction]
+    fn fill(mut out: Out<'_>) -> PyResult<Out<'_>> {
+        // SAFETY: this extension keeps no tensors.
+        unsafe { out.assume_exclusive() }?.fill(1)?;
+        Ok(out)
+    }
+
+    #[pyfunction]
+    fn during_input<'py>(_x: In<'py>, call: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        call.call0()
+    }
+
+    #[pyfunction]
+    fn during_output<'py>(_x: Out<'py>, call: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        call.call0()
+    }
+
+    #[pyfunction]
+    fn many(inputs: Vec<In<'_>>, outputs: Vec<Out<'_>>) -> usize {
+        inputs.len() + outputs.len()
+    }
+
+    #[pyfunction]
+    fn plain(x: Tensor) -> Tensor {
+        x
+    }
+
+    #[pyfunction]
+    fn flat_view(x: Tensor) -> PyResult<Tensor> {
+        Ok(x.reshape(&[-1])?)
+    }
+
+    /// Drops every tensor on a worker, while this thread keeps the interpreter.
+    #[pyfunction]
+    fn count_in_parallel(xs: Vec<Tensor>) -> usize {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        pool.install(|| xs.into_par_iter().map(|x| x.len()).sum())
+    }
+
+    /// Lets go of the interpreter, and drops `x` between turns 2 and 3.
+    #[pyfunction]
+    fn drop_detached(py: Python<'_>, x: Tensor, go: &Bound<'_, Flag>) {
+        let go = go.get();
+        py.detach(|| {
+            go.set(1);
+            go.wait_for(2);
+            drop(x);
+            go.set(3);
+        });
+    }
+
+    /// Lets two threads take turns without the interpreter's help.
+    #[pyclass(frozen)]
+    #[derive(Default)]
+    struct Flag(AtomicU8);
+
+    #[pymethods]
+    impl Flag {
+        #[new]
+        fn new() -> Self {
+            Self::default()
+        }
+
+        fn get(&self) -> u8 {
+            self.0.load(SeqCst)
+        }
+
+        fn set(&self, value: u8) {
+            self.0.store(value, SeqCst);
+        }
+
+        /// Sets `value`, and keeps the interpreter until the other thread has set the next.
+        fn pass_turn(&self, value: u8) -> bool {
+            self.set(value);
+            self.wait_for(value + 1)
+        }
+
+        fn wait_for(&self, value: u8) -> bool {
+            let deadline = Instant::now() + Duration::from_secs(20);
+            while self.get() != value && Instant::now() < deadline {
+                std::thread::yield_now();
+            }
+            self.get() == value
+        }
+    }
+}

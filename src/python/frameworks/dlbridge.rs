@@ -1,0 +1,38 @@
+//! dlbridge itself, whose tensors may come from another copy of this crate.
+
+use std::borrow::Cow;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::profile::{Audience, Deliver, Profile, Receiver, admit_all};
+use crate::{MAX_RANK, Strides, Target};
+
+pub(super) static PROFILE: Profile = Profile {
+    package: "dlbridge",
+    receiver: Some(&RECEIVER),
+    is_replaceable: true,
+    note_write: Some(note_write),
+    ..Profile::USUAL
+};
+
+pub(crate) static RECEIVER: Receiver = Receiver {
+    target: Target {
+        name: Cow::Borrowed("dlbridge"),
+        strides: Strides::Any,
+        alignment: None,
+        writes: false,
+        dtypes: None,
+        devices: None,
+        ranks: 0..=MAX_RANK,
+    },
+    admit: admit_all,
+    fallback: None,
+    deliver: Deliver::ByProtocol(|parcel| parcel.into_object(Audience::User)),
+};
+
+/// The tensor passes it on to its own origin. Those of the first release cannot.
+fn note_write(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+    let method = tensor.getattr_opt(intern!(tensor.py(), "_note_write"))?;
+    method.map_or(Ok(()), |method| method.call0().map(drop))
+}

@@ -1,0 +1,123 @@
+//! JAX.
+
+use std::borrow::Cow;
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyTuple};
+
+use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver};
+use crate::handover::Source;
+use crate::python::protocols::{Options, dlpack, numpy};
+use crate::python::values::errors::refusal;
+use crate::python::values::streams;
+use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Strides, Target};
+
+pub(super) static PROFILE: Profile = Profile {
+    package: "jax",
+    sources: &[
+        ("Array", Intake::With(take)),
+        // Its `__name__` where it is defined in C++.
+        ("jaxlib._jax.Array", Intake::With(take)),
+        (
+            "PRNGKeyArray",
+            Intake::Refused { what: "random keys", remedy: "call jax.random.key_data first" },
+        ),
+        ("JAXSparse", Intake::Refused { what: "a sparse array", remedy: "call .todense() first" }),
+        ("Tracer", Intake::Refused { what: "a traced value", remedy: "convert it outside jit" }),
+    ],
+    receiver: Some(&Receiver {
+        target: Target {
+            name: Cow::Borrowed("jax"),
+            strides: Strides::Dense,
+            alignment: Some(64),
+            writes: false,
+            dtypes: Some(Cow::Borrowed(dtypes![
+                F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64 COMPLEX128 F8_E3M4 F8_E4M3
+                F8_E4M3B11FNUZ F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU
+            ])),
+            devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Rocm])),
+            ranks: 0..=MAX_RANK,
+        },
+        admit,
+        fallback: None,
+        deliver: Deliver::ByProtocol(deliver),
+    }),
+    device_of,
+    ..Profile::USUAL
+};
+
+fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
+    if array.call_method0("is_deleted")?.is_truthy()? {
+        return Err(refusal("the JAX array was deleted or donated; pass one that has data"));
+    }
+    let name = array.getattr("dtype")?.to_string();
+    let dtype: DType = name.parse().map_err(|_| {
+        refusal(format!(
+            "DLPack cannot describe an array of {name}; cast it to another dtype first"
+        ))
+    })?;
+    if array.getattr("sharding")?.getattr("num_devices")?.gt(1)? {
+        return Ok(numpy::take_method_result(array, "__array__")?
+            .copied("the JAX array lies on several devices"));
+    }
+    // JAX exports few of its sub-byte types, but gives all of them to NumPy.
+    if dtype.is_packed() && dtype != DType::F4_E2M1FN {
+        return Ok(
+            numpy::take_method_result(array, "__array__")?.copied("JAX cannot export this dtype")
+        );
+    }
+    // It would hand -1 to the driver as a stream.
+    let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
+    let source = origin.take_by_dlpack(array, Options { stream, ..Options::default() })?;
+    // It never writes an array again, so no stream of its own has to wait for our reads.
+    Ok(Source::from(source.tensor).immutable())
+}
+
+fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+    let dtype = decision.dtype();
+    let is_wide = matches!(dtype, DType::I64 | DType::U64 | DType::F64 | DType::COMPLEX128);
+    if is_wide && !py.import("jax")?.getattr("config")?.getattr("jax_enable_x64")?.is_truthy()? {
+        return Err(refusal(format!(
+            "jax would silently narrow {dtype}; turn on jax_enable_x64, or pass dtype= to cast"
+        )));
+    }
+    Ok(())
+}
+
+/// JAX's own object for the first device of an array. A traced value has none.
+fn first_device<'py>(array: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    let devices = array.getattr("sharding").ok()?.getattr("addressable_devices").ok()?;
+    let by_id = |device: &Bound<'py, PyAny>| device.getattr("id").ok()?.extract::<i64>().ok();
+    devices.try_iter().ok()?.flatten().min_by_key(by_id)
+}
+
+fn device_of(array: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
+    match first_device(array) {
+        None => Ok(None),
+        Some(device) if device.getattr("platform")?.eq("cpu")? => Ok(Some(Device::CPU)),
+        Some(_) => dlpack::device_of(&array.call_method1("addressable_data", (0,))?),
+    }
+}
+
+fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    let py = parcel.py;
+    let like = parcel.like.filter(|_| parcel.tensor.device() == Device::CPU).and_then(first_device);
+    let mut producer = parcel.into_object(Audience::TrustedFramework)?;
+    // JAX can divide the CPU into several devices. Its own `device=` would copy between them.
+    if let Some(device) = like
+        && device.getattr("platform")?.eq("cpu")?
+        && let index @ 1.. = device.getattr("local_hardware_id")?.extract::<u32>()?
+    {
+        let pair = PyTuple::new(py, [DeviceKind::Cpu as u32, index])?;
+        let tell_device =
+            py.import("functools")?.call_method1("partial", (pair.get_type(), pair))?;
+        let methods =
+            [("__dlpack__", producer.getattr("__dlpack__")?), ("__dlpack_device__", tell_device)];
+        producer = py.import("types")?.call_method(
+            "SimpleNamespace",
+            (),
+            Some(&methods.into_py_dict(py)?),
+        )?;
+    }
+    py.import("jax.dlpack")?.call_method1("from_dlpack", (producer,))
+}

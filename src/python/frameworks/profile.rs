@@ -1,0 +1,233 @@
+//! The terms in which a framework is described.
+
+use pyo3::prelude::*;
+
+use crate::cuda::Stream;
+use crate::handover::Source;
+use crate::python::protocols::exchange::ExchangeApi;
+use crate::python::protocols::{Options, dlpack};
+use crate::{Decision, Device, Request, Target, Tensor};
+
+/// Something done with one of a framework's arrays.
+type OfArray<T> = fn(&Bound<'_, PyAny>) -> PyResult<T>;
+
+pub(crate) struct Profile {
+    /// The top-level package, which is also the name that `convert` takes.
+    pub package: &'static str,
+    /// The package's classes that need more than the DLPack protocol, by name.
+    pub sources: &'static [(&'static str, Intake)],
+    pub receiver: Option<&'static Receiver>,
+    /// Whether users could register this name before it was built in, and so still can.
+    pub is_replaceable: bool,
+    /// Where an array lives, if it lives anywhere. Nothing is exported to find out.
+    #[cfg_attr(not(feature = "extension"), expect(dead_code, reason = "an `In` knows its device"))]
+    pub device_of: OfArray<Option<Device>>,
+    /// The stream on which the framework now works on a CUDA device, if it can tell.
+    pub current_stream: Option<fn(Python<'_>, Device) -> PyResult<Stream>>,
+    /// Tells the framework that an array's elements have been written behind its back.
+    pub note_write: Option<OfArray<()>>,
+}
+
+impl Profile {
+    /// What holds unless a profile says otherwise.
+    pub(super) const USUAL: Self = Self {
+        package: "",
+        sources: &[],
+        receiver: None,
+        is_replaceable: false,
+        device_of: dlpack::device_of,
+        current_stream: None,
+        note_write: None,
+    };
+}
+
+/// For frameworks that have nothing but host memory.
+pub(super) fn always_on_cpu(_: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
+    Ok(Some(Device::CPU))
+}
+
+/// How instances of a class, and of its subclasses, are taken.
+pub(crate) enum Intake {
+    With(fn(&Bound<'_, PyAny>, &Origin, Options) -> PyResult<Source>),
+    /// By taking the object that this gives in its place.
+    Through(for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>),
+    Refused {
+        what: &'static str,
+        remedy: &'static str,
+    },
+}
+
+/// What is known of the objects of one type. It holds no stream and no object, so each question is
+/// put to the framework anew.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    pub profile: Option<&'static Profile>,
+    pub intake: Option<&'static Intake>,
+    /// The type's C exchange API, and the package that offers it.
+    pub exchange: Option<(ExchangeApi, &'static str)>,
+    /// Whether a subclass has put a `__dlpack__` of its own in front of the exchange API.
+    pub hides_exchange: bool,
+    /// Whether a subclass of the framework's class has any way of its own to export.
+    pub is_customised: bool,
+}
+
+impl Origin {
+    /// The exchange API, if it is the way to take this type.
+    #[inline]
+    pub(crate) fn exporter(&self) -> Option<ExchangeApi> {
+        self.exchange.filter(|_| !self.hides_exchange).map(|(api, _)| api)
+    }
+
+    /// Takes `object` through its type's C exchange API if it can, and otherwise by `__dlpack__`.
+    #[inline]
+    pub(crate) fn take_by_dlpack(
+        &self,
+        object: &Bound<'_, PyAny>,
+        options: Options,
+    ) -> PyResult<Source> {
+        if let Some(api) = self.exporter()
+            && let Some(source) = api.ordered(object.py(), api.take_from(object)?)?
+        {
+            return Ok(source);
+        }
+        dlpack::take(object, options)
+    }
+
+    /// Where `object` lives, if that can be told.
+    #[cfg(feature = "extension")]
+    pub(crate) fn device_of(&self, object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
+        if let Some(profile) = self.profile {
+            return (profile.device_of)(object);
+        }
+        match (dlpack::device_of(object)?, self.exchange) {
+            (None, Some((api, _))) => Ok(Some(api.take_from(object)?.tensor.device())),
+            (device, _) => Ok(device),
+        }
+    }
+
+    /// The stream on which the framework now works on `device`, if that has streams. One that cannot
+    /// tell is ordered against the legacy stream whenever we take a tensor from it.
+    pub(crate) fn current_stream(
+        &self,
+        py: Python<'_>,
+        device: Device,
+    ) -> PyResult<Option<Stream>> {
+        let device = device.for_copies();
+        if !device.has_streams() {
+            return Ok(None);
+        }
+        match (self.profile.and_then(|profile| profile.current_stream), self.exchange) {
+            (Some(ask), _) => ask(py, device).map(Some),
+            (None, Some((api, _))) => api.current_stream(py, device).map(Some),
+            (None, None) => Ok(Some(Stream::LEGACY)),
+        }
+    }
+
+    /// Whether [`note_write`](Self::note_write) does anything.
+    #[inline]
+    #[cfg(feature = "extension")]
+    pub(crate) fn notes_writes(&self) -> bool {
+        self.profile.is_some_and(|profile| profile.note_write.is_some())
+    }
+
+    /// Tells the framework that the elements of `object` are written, so that its autograd notices.
+    #[inline]
+    pub(crate) fn note_write(&self, object: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.profile.and_then(|profile| profile.note_write).map_or(Ok(()), |note| note(object))
+    }
+}
+
+/// How a framework is given tensors.
+pub(crate) struct Receiver {
+    pub target: Target,
+    /// Refuses what depends on the framework's version or settings.
+    pub admit: fn(Python<'_>, &Source, &Decision<'_>) -> PyResult<()>,
+    /// Stricter needs, which take the place of `target` for what `admit` refuses.
+    pub fallback: Option<&'static Target>,
+    pub deliver: Deliver,
+}
+
+/// For frameworks whose [`Target`] says it all.
+pub(super) fn admit_all(_: Python<'_>, _: &Source, _: &Decision<'_>) -> PyResult<()> {
+    Ok(())
+}
+
+impl Receiver {
+    pub(crate) fn new(target: Target, deliver: Deliver) -> Self {
+        Self { target, admit: admit_all, fallback: None, deliver }
+    }
+
+    #[inline(always)]
+    pub(crate) fn decide(
+        &self,
+        py: Python<'_>,
+        source: &Source,
+        request: Request,
+    ) -> PyResult<Decision<'_>> {
+        let decision = Decision::new(&self.target, source, request)?;
+        match (self.admit)(py, source, &decision) {
+            Ok(()) => Ok(decision),
+            Err(refusal) => self.fall_back(source, request, refusal),
+        }
+    }
+
+    #[cold]
+    fn fall_back(
+        &self,
+        source: &Source,
+        request: Request,
+        refusal: PyErr,
+    ) -> PyResult<Decision<'_>> {
+        Ok(Decision::new(self.fallback.ok_or(refusal)?, source, request)?)
+    }
+}
+
+pub(crate) type Delivery = for<'py> fn(Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>>;
+
+/// How a tensor is given to a framework, and how pending GPU work is ordered before its own.
+pub(crate) enum Deliver {
+    /// We cannot know its streams, so the host waits.
+    With(Delivery),
+    /// It calls `__dlpack__`, and names its stream there.
+    ByProtocol(Delivery),
+    /// It can tell its current stream on a CUDA device.
+    OnStream(fn(Python<'_>, Device) -> PyResult<Stream>, Delivery),
+    /// A user's function is called with what the delivery makes. The host waits.
+    #[cfg_attr(
+        not(feature = "extension"),
+        expect(dead_code, reason = "only the package registers")
+    )]
+    Registered(Py<PyAny>, Delivery),
+    /// It has no profile, and its C exchange API takes the tensor on its current stream.
+    Exchange(ExchangeApi),
+    /// It has no profile, and this array API namespace has `from_dlpack`.
+    Namespace(Py<PyAny>),
+}
+
+/// A tensor that meets its receiver's needs.
+pub(crate) struct Parcel<'a, 'py> {
+    pub py: Python<'py>,
+    pub tensor: Tensor,
+    /// The array or the module that the result is to be like, if the caller gave one.
+    pub like: Option<&'a Bound<'py, PyAny>>,
+    /// Makes a `dlbridge.Tensor`.
+    pub wrap: fn(Python<'py>, Tensor, Audience) -> PyResult<Bound<'py, PyAny>>,
+}
+
+/// Whom a `dlbridge.Tensor` is made for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// It gets the class that all copies of the crate agree on.
+    User,
+    Framework,
+    /// It has been decided that this one may have the memory, so even a read-only tensor is shared
+    /// if it asks for a legacy capsule.
+    TrustedFramework,
+}
+
+impl<'py> Parcel<'_, 'py> {
+    #[inline]
+    pub(crate) fn into_object(self, audience: Audience) -> PyResult<Bound<'py, PyAny>> {
+        (self.wrap)(self.py, self.tensor, audience)
+    }
+}

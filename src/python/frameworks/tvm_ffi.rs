@@ -1,0 +1,49 @@
+//! Apache TVM FFI, which drops the read-only and padded flags.
+
+use std::borrow::Cow;
+
+use pyo3::prelude::*;
+
+use super::profile::{Deliver, Parcel, Profile, Receiver};
+use crate::handover::Source;
+use crate::python::protocols::capsule;
+use crate::python::values::errors::refusal;
+use crate::{DType, Decision, MAX_RANK, Strides, Target};
+
+pub(super) static PROFILE: Profile = Profile {
+    package: "tvm_ffi",
+    receiver: Some(&Receiver {
+        target: target(None),
+        admit,
+        fallback: Some(&PACKED),
+        deliver: Deliver::With(deliver),
+    }),
+    ..Profile::USUAL
+};
+
+/// A target that holds only the packed form of a type gets the padded form packed.
+static PACKED: Target =
+    target(Some(Cow::Borrowed(dtypes![F4_E2M1FN F6_E2M3FN F6_E3M2FN I1 I2 I4 U1 U2 U4])));
+
+const fn target(dtypes: Option<Cow<'static, [DType]>>) -> Target {
+    Target {
+        name: Cow::Borrowed("tvm_ffi"),
+        strides: Strides::Any,
+        alignment: Some(1),
+        writes: true,
+        dtypes,
+        devices: None,
+        ranks: 0..=MAX_RANK,
+    }
+}
+
+fn admit(_: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+    match decision.dtype().is_padded() {
+        true => Err(refusal("tvm_ffi would misread padded elements as packed; pack them first")),
+        false => Ok(()),
+    }
+}
+
+fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    py.import("tvm_ffi")?.call_method1("from_dlpack", (capsule::versioned(py, tensor)?,))
+}

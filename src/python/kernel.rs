@@ -1,0 +1,406 @@
+//! The arguments of a kernel that Python calls.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::{fmt, ptr};
+
+use pyo3::prelude::*;
+
+use super::frameworks::catalogue::Destination;
+use super::frameworks::{DLBRIDGE, Origin};
+use super::leases::{Access, Leased};
+use super::protocols::{Copies, Options};
+use super::values::errors::{COPY_REQUIRED, NOT_IN_PLACE, with_operation_name};
+use super::work::{into_plain_tensor, run_ordered};
+use super::{deliver, import};
+use crate::allocate::Placement;
+use crate::cuda::Stream;
+use crate::handover::{Sharing, Source};
+use crate::storage::Contents;
+use crate::{
+    DType, Decision, Device, Needs, Request, Result, Target, Tensor, TensorMut, UninitTensor,
+};
+
+/// A tensor argument, and whom it came from.
+pub(super) struct Argument {
+    pub leased: Leased,
+    pub origin: &'static Origin,
+    /// The caller's current stream, which already waits for what the tensor has pending.
+    stream: Option<Stream>,
+}
+
+impl Argument {
+    #[inline(always)]
+    pub(super) fn input(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let source = import::array_like(object, Options::default())?;
+        let is_private = !source.is_plain() || matches!(source.sharing, Sharing::Copied(_));
+        let tensor = into_plain_tensor(object.py(), source, Request::new())?;
+        // A write to a private copy would be lost.
+        Self::new(object, if is_private { tensor.to_readonly() } else { tensor }, Access::Input)
+    }
+
+    #[inline(always)]
+    pub(super) fn output(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let options = Options { copies: Copies::Forbidden, ..Options::default() };
+        let source = import::array_like(object, options)
+            .map_err(|error| as_output_error(object.py(), error))?;
+        if !source.is_plain()
+            || source.sharing != Sharing::Borrowed
+            || source.tensor.require_writable().is_err()
+        {
+            return Err(not_writable(&source));
+        }
+        Self::new(object, source.tensor, Access::Output)
+    }
+
+    #[inline(always)]
+    fn new(object: &Bound<'_, PyAny>, tensor: Tensor, access: Access) -> PyResult<Self> {
+        let (py, origin, mut stream) = (object.py(), Origin::of(object)?, None);
+        if tensor.device().has_streams() {
+            stream = origin.current_stream(py, tensor.device())?;
+            stream.map_or(Ok(()), |stream| tensor.order_before(stream))?;
+        }
+        Ok(Self { leased: Leased::new(py, tensor, access)?, origin, stream })
+    }
+
+    /// The kernel may have queued work, which the memory has to outlast and other users to wait for.
+    #[inline(always)]
+    fn end_call(&self) {
+        if let Some(stream) = self.stream {
+            // The driver reports the same failure to the caller's next use of the stream.
+            let _ = self.leased.tensor().record_stream(stream);
+        }
+    }
+}
+
+#[cold]
+fn cannot_write(reason: &str) -> PyErr {
+    NOT_IN_PLACE.raise(format!(
+        "the result cannot be written there, because {reason}; pass a plain, writable array"
+    ))
+}
+
+#[cold]
+fn as_output_error(py: Python<'_>, error: PyErr) -> PyErr {
+    if !COPY_REQUIRED.class(py).is_ok_and(|class| error.is_instance(py, &class)) {
+        return error;
+    }
+    let refusal = cannot_write("the object gives only a copy of its memory");
+    refusal.set_cause(py, error.cause(py));
+    refusal
+}
+
+#[cold]
+fn not_writable(source: &Source) -> PyErr {
+    match Decision::new(&Target::ANYTHING, source, Request::new()) {
+        Err(error) => error.into(),
+        Ok(decision) if decision.copies() => {
+            cannot_write(&format!("it would go to a copy: {decision}"))
+        }
+        _ if source.sharing == Sharing::Immutable => {
+            cannot_write("the array is immutable, and so read-only")
+        }
+        _ if source.tensor.is_readonly() => cannot_write("the array is read-only"),
+        _ => cannot_write("the array's elements overlap, as after a broadcast"),
+    }
+}
+
+/// New memory, from the allocator of `origin` if it has one.
+#[inline]
+pub(super) fn allocate(
+    py: Python<'_>,
+    origin: &Origin,
+    shape: &[usize],
+    placement: Placement,
+    contents: Contents,
+) -> PyResult<Tensor> {
+    let Placement { dtype, device, .. } = placement;
+    if let Some((api, _)) = origin.exchange.filter(|&(_, package)| package != "dlbridge")
+        && let Some(mut tensor) = api.allocate(py, shape, dtype, device)?
+    {
+        // Packed elements are written by changing part of a byte, which reads the rest of it.
+        if contents == Contents::Zeros || dtype.lane().bits() < 8 {
+            let stream = CallerStream::new(origin.current_stream(py, device)?);
+            run_ordered(py, tensor.nbytes(), &[], device, || {
+                stream.scope(|| tensor.get_mut()?.clear())
+            })?;
+        }
+        return Ok(tensor);
+    }
+    let stream = origin.current_stream(py, device)?;
+    let tensor = run_ordered(py, 0, &[], device, || {
+        CallerStream::new(stream).scope(|| placement.allocate(shape, contents))
+    })?;
+    stream.map_or(Ok(()), |stream| tensor.order_before(stream))?;
+    Ok(tensor)
+}
+
+/// `tensor` in the framework of `like`, which is on `device`, or else as a `dlbridge.Tensor`.
+#[inline(always)]
+pub(super) fn reply<'py>(
+    like: &Bound<'py, PyAny>,
+    origin: &Origin,
+    device: Option<Device>,
+    tensor: Tensor,
+) -> PyResult<Bound<'py, PyAny>> {
+    // The kernel wrote it on the caller's stream, which dlbridge has not seen.
+    let stream = origin.current_stream(like.py(), tensor.device())?;
+    stream.map_or(Ok(()), |stream| tensor.record_stream(stream))?;
+    let receiver = Destination::like(like, origin)?.unwrap_or(Destination::BuiltIn(&DLBRIDGE));
+    let request = deliver::beside(&receiver, device, Request::new());
+    deliver::convert(like.py(), &receiver, Source { stream, ..tensor.into() }, request, Some(like))
+}
+
+/// A tensor that a PyO3 function reads: anything that `dlbridge.asarray` takes, with the way back to
+/// the caller's framework.
+///
+/// It dereferences to a [`Tensor`], and `&*x` can go where the interpreter is released. What DLPack
+/// cannot describe, such as the other byte order, arrives as a read-only copy.
+///
+/// While it lives, its memory is refused as an [`Out`] and by the writing methods of
+/// `dlbridge.Tensor`, in every extension. Other Python code must not write it meanwhile either; see
+/// [who may write](crate#who-may-write).
+///
+/// ```no_run
+/// use dlbridge::{DType, In, Needs};
+/// use pyo3::prelude::*;
+///
+/// #[pyfunction]
+/// fn doubled<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+///     x.check(&Needs::new().name("x").dtype(DType::F32))?;
+///     let mut result = x.new_zeros(x.shape(), DType::F32)?;
+///     for (slot, value) in result.get_mut()?.as_mut_slice()?.iter_mut().zip(x.iter::<f32>()?) {
+///         *slot = 2.0 * value;
+///     }
+///     x.deliver(result)
+/// }
+/// ```
+pub struct In<'py> {
+    argument: Argument,
+    object: Bound<'py, PyAny>,
+}
+
+impl<'py> FromPyObject<'_, 'py> for In<'py> {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let argument = with_operation_name("input", || Argument::input(&object))?;
+        Ok(Self { argument, object: object.to_owned() })
+    }
+}
+
+impl Deref for In<'_> {
+    type Target = Tensor;
+
+    #[inline]
+    fn deref(&self) -> &Tensor {
+        self.argument.leased.tensor()
+    }
+}
+
+impl<'py> In<'py> {
+    /// The interpreter that the call came from.
+    pub fn py(&self) -> Python<'py> {
+        self.object.py()
+    }
+
+    /// The stream on which the caller's framework now works on this tensor's device. A kernel that is
+    /// launched there comes after the work that made its input, and before any that uses its result.
+    pub fn stream(&self) -> CallerStream<'_> {
+        CallerStream::new(self.argument.stream)
+    }
+
+    /// A contiguous tensor of all-zero bits on this one's device, which [`get_mut`](Tensor::get_mut)
+    /// can write. It comes from the caller's allocator if its framework offers one, as torch does.
+    ///
+    /// # Errors
+    /// If the shape is too large, the memory cannot be had, or that allocator lacks the data type.
+    #[inline]
+    pub fn new_zeros(&self, shape: &[usize], dtype: DType) -> PyResult<Tensor> {
+        with_operation_name("new_zeros", || self.allocate(shape, dtype, Contents::Zeros))
+    }
+
+    /// Like [`new_zeros`](Self::new_zeros), but leaves the memory to be written by the kernel.
+    #[inline]
+    pub fn new_uninit(&self, shape: &[usize], dtype: DType) -> PyResult<UninitTensor> {
+        with_operation_name("new_uninit", || {
+            self.allocate(shape, dtype, Contents::Uninitialized).map(UninitTensor)
+        })
+    }
+
+    #[inline(always)]
+    fn allocate(&self, shape: &[usize], dtype: DType, contents: Contents) -> PyResult<Tensor> {
+        let placement = Placement { dtype, ..Placement::of(self) };
+        allocate(self.py(), self.argument.origin, shape, placement, contents)
+    }
+
+    /// `tensor` in the caller's framework and on this tensor's device, as `dlbridge.convert` gives it
+    /// with `like=`. If the argument had no framework, as a list has none, it is a `dlbridge.Tensor`.
+    ///
+    /// # Errors
+    /// If the framework cannot hold the tensor's data type or rank, or a copy fails.
+    #[inline]
+    pub fn deliver(&self, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+        with_operation_name("deliver", || {
+            reply(&self.object, self.argument.origin, Some(self.device()), tensor)
+        })
+    }
+}
+
+impl Drop for In<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.argument.end_call();
+    }
+}
+
+impl fmt::Debug for In<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("In").field(&**self).finish()
+    }
+}
+
+/// The caller's own memory, for a PyO3 function to write. It is never a copy.
+///
+/// An argument is refused, by its name, if it is read-only or immutable, if only a copy of it could be
+/// had, or if it overlaps itself or any live [`In`] or `Out` of any extension. Returning an `Out` gives
+/// Python the object that it passed.
+///
+/// ```no_run
+/// use dlbridge::{In, Needs, Out};
+/// use pyo3::prelude::*;
+///
+/// #[pyfunction]
+/// fn copy_into<'py>(x: In<'py>, mut out: Out<'py>) -> PyResult<Out<'py>> {
+///     out.check(&Needs::new().name("out").like(&x))?;
+///     // SAFETY: this crate reaches the memory in no other way.
+///     unsafe { out.assume_exclusive() }?.copy_from(&x)?;
+///     Ok(out)
+/// }
+/// ```
+pub struct Out<'py> {
+    argument: Argument,
+    object: Bound<'py, PyAny>,
+}
+
+impl<'py> FromPyObject<'_, 'py> for Out<'py> {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let argument = with_operation_name("output", || Argument::output(&object))?;
+        Ok(Self { argument, object: object.to_owned() })
+    }
+}
+
+impl<'py> Out<'py> {
+    /// Not lent out, so that every write goes through the one call that tells the framework.
+    #[inline(always)]
+    fn tensor(&self) -> &Tensor {
+        self.argument.leased.tensor()
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.tensor().shape()
+    }
+
+    /// The distance between neighbours along each axis, in elements.
+    pub fn strides(&self) -> &[isize] {
+        self.tensor().strides()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.tensor().dtype()
+    }
+
+    /// Where the elements live.
+    pub fn device(&self) -> Device {
+        self.tensor().device()
+    }
+
+    /// See [`Tensor::check`].
+    #[inline]
+    pub fn check(&self, needs: &Needs<'_>) -> Result<()> {
+        self.tensor().check(needs)
+    }
+
+    /// See [`In::stream`].
+    pub fn stream(&self) -> CallerStream<'_> {
+        CallerStream::new(self.argument.stream)
+    }
+
+    /// Write access. It bumps torch's version counter, so that autograd notices.
+    ///
+    /// # Safety
+    /// While the guard lives, the memory must not be used in another way. No live `In` or `Out` can
+    /// reach it. But this cannot be safe, since a plain [`Tensor`] argument, or a clone of an earlier
+    /// call's `In`, can, and may have lent out a slice.
+    ///
+    /// # Errors
+    /// If the framework raises on being told.
+    #[inline]
+    pub unsafe fn assume_exclusive(&mut self) -> PyResult<TensorMut<'_>> {
+        self.argument.origin.note_write(&self.object)?;
+        // SAFETY: the caller vouches that nothing else uses the memory.
+        Ok(unsafe { self.tensor().assume_exclusive() }?)
+    }
+
+    /// The object that the caller passed.
+    pub fn into_object(self) -> Bound<'py, PyAny> {
+        self.object.clone()
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Out<'py> {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = std::convert::Infallible;
+
+    fn into_pyobject(self, _: Python<'py>) -> Result<Self::Output, Self::Error> {
+        Ok(self.into_object())
+    }
+}
+
+impl Drop for Out<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.argument.end_call();
+    }
+}
+
+impl fmt::Debug for Out<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Out({} on {})", self.tensor().spec(), self.device())
+    }
+}
+
+/// The CUDA stream that an argument's framework works on. It may be destroyed once the call is over,
+/// so it borrows the argument.
+#[derive(Debug, Clone, Copy)]
+pub struct CallerStream<'a> {
+    stream: Option<Stream>,
+    call: PhantomData<&'a ()>,
+}
+
+impl CallerStream<'_> {
+    fn new(stream: Option<Stream>) -> Self {
+        Self { stream, call: PhantomData }
+    }
+
+    /// The `CUstream` to launch a kernel on, or NULL if the tensor is not on a CUDA device.
+    pub fn as_raw(self) -> *mut c_void {
+        self.stream.map_or(ptr::null_mut(), Stream::as_raw)
+    }
+
+    /// Runs `work` with dlbridge's own copies on this stream.
+    pub fn scope<T>(self, work: impl FnOnce() -> T) -> T {
+        match self.stream {
+            Some(stream) => stream.suggest(work),
+            None => work(),
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! The functions that take tensors from frameworks and give them to others.
+
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyModule, PyString, PyType};
+
+use crate::handover::{Sharing, Source};
+use crate::python::frameworks::catalogue::{self, Destination};
+use crate::python::frameworks::registered::{self, Registered};
+use crate::python::frameworks::{Audience, Deliver, Delivery, Origin, Receiver};
+use crate::python::object::PyTensor;
+use crate::python::protocols::{Copies, Options, capsule, dlpack};
+use crate::python::values::arguments::{self, Argument};
+use crate::python::values::errors::{
+    copy_required, raise, type_name, with_operation_name, wrong_type,
+};
+use crate::python::values::streams;
+use crate::python::work::{into_plain_tensor, on_stream, order_export};
+use crate::python::{deliver, import};
+use crate::storage::check_alignment;
+use crate::{CopyMode, Device, Request, Strides, Target, Tensor};
+
+/// The tensor that `request` makes of `source`, which was taken from `x`.
+#[inline(always)]
+fn imported(x: &Bound<'_, PyAny>, source: Source, request: Request) -> PyResult<PyTensor> {
+    let (is_borrowed, first) = (source.sharing == Sharing::Borrowed, source.tensor.data_ptr());
+    let tensor = into_plain_tensor(x.py(), source, request)?;
+    if is_borrowed && tensor.data_ptr() == first {
+        PyTensor::lent_by(x, tensor)
+    } else {
+        Ok(PyTensor::new(tensor))
+    }
+}
+
+/// Takes a tensor from a framework, a DLPack producer or a bare capsule, sharing its memory.
+#[pyfunction]
+#[pyo3(signature = (x, /, *, device=None, copy=None, stream=None))]
+pub(super) fn from_dlpack(
+    x: &Bound<'_, PyAny>,
+    device: Argument<'_, '_>,
+    copy: Option<bool>,
+    stream: Argument<'_, '_>,
+) -> PyResult<PyTensor> {
+    with_operation_name("from_dlpack", || {
+        let request = arguments::request(None, device, copy)?;
+        if stream.is_none() && device.is_none() {
+            imported(x, import::producer(x, Options::of(request))?, request)
+        } else {
+            from_dlpack_elsewhere(x, request, stream)
+        }
+    })
+}
+
+#[inline(never)]
+fn from_dlpack_elsewhere(
+    x: &Bound<'_, PyAny>,
+    request: Request,
+    stream: Argument<'_, '_>,
+) -> PyResult<PyTensor> {
+    let number = stream.map(streams::number).transpose()?;
+    let mut source = import::producer(x, Options { stream: number, ..Options::of(request) })?;
+    let (from, to) = (source.tensor.device(), request.device.unwrap_or(source.tensor.device()));
+    if from != to
+        && !(from.is_reachable() && to.is_reachable())
+        && request.copy != CopyMode::Never
+        && x.hasattr("__dlpack__")?
+    {
+        // We cannot make that copy, but the producer may be able to.
+        source.tensor = dlpack::take_to(x, number, to)?.tensor;
+    }
+    if let Some(number) = number.filter(|_| from == Device::CPU && to == Device::CPU) {
+        return Err(raise::<PyValueError>(format!(
+            "the CPU has no stream {number}; pass stream=None"
+        )));
+    }
+    let stream = stream.filter(|_| from.has_streams() || to.has_streams());
+    let result = on_stream(stream, || imported(x, source, request))?;
+    if number.is_some() {
+        order_export(x.py(), result.tensor(), number)?;
+    }
+    Ok(result)
+}
+
+/// Takes anything array-like, sharing its memory where it has any.
+#[pyfunction]
+#[pyo3(signature = (x, /, *, dtype=None, device=None, copy=None))]
+pub(super) fn asarray(
+    x: &Bound<'_, PyAny>,
+    dtype: Argument<'_, '_>,
+    device: Argument<'_, '_>,
+    copy: Option<bool>,
+) -> PyResult<PyTensor> {
+    with_operation_name("asarray", || {
+        let request = arguments::request(dtype, device, copy)?;
+        imported(x, import::array_like(x, Options::of(request))?, request)
+    })
+}
+
+/// Where a conversion goes, and what is asked of it.
+struct Order<'a, 'py> {
+    receiver: Destination,
+    request: Request,
+    /// The array or the module that the caller pointed at.
+    like: Argument<'a, 'py>,
+}
+
+impl<'a, 'py> Order<'a, 'py> {
+    #[inline(always)]
+    fn new(to: Argument<'a, 'py>, like: Argument<'a, 'py>, request: Request) -> PyResult<Self> {
+        match (to, like) {
+            (Some(to), None) => match to.cast::<PyString>() {
+                Ok(name) => {
+                    let text = name.to_cow()?;
+                    let receiver =
+                        Destination::named(&text).map_or_else(|| imported_module(name), Ok)?;
+                    Ok(Self { receiver, request, like: None })
+                }
+                Err(_) => Ok(Self { receiver: module(to)?, request, like: Some(to) }),
+            },
+            (None, Some(like)) => Self::like(like, request),
+            _ => Err(raise::<PyTypeError>(
+                "the target is named by to= or by like=; pass exactly one of them",
+            )),
+        }
+    }
+
+    fn like(like: &'a Bound<'py, PyAny>, request: Request) -> PyResult<Self> {
+        let origin = Origin::of(like)?;
+        let receiver = Destination::like(like, origin)?.ok_or_else(|| {
+            raise::<PyTypeError>(format!(
+                "{} belongs to no framework that takes tensors; pass another array as like=, or name the target with to=",
+                type_name(like)
+            ))
+        })?;
+        let device = if request.device.is_some() { None } else { origin.device_of(like)? };
+        Ok(Self {
+            request: deliver::beside(&receiver, device, request),
+            receiver,
+            like: Some(like),
+        })
+    }
+}
+
+fn module(to: &Bound<'_, PyAny>) -> PyResult<Destination> {
+    if !to.is_instance_of::<PyModule>() {
+        return Err(wrong_type(to, "a framework's name or module as to=, or an array as like="));
+    }
+    Destination::of_namespace(to)?
+        .ok_or_else(|| unknown_target(&to.getattr("__name__").unwrap_or(to.clone())))
+}
+
+/// A name that a user has typed imports nothing.
+#[cold]
+fn imported_module(name: &Bound<'_, PyString>) -> PyResult<Destination> {
+    let module = name.py().import("sys")?.getattr("modules")?.call_method1("get", (name,))?;
+    Destination::of_namespace(&module)?.ok_or_else(|| unknown_target(name))
+}
+
+#[cold]
+fn unknown_target(name: &Bound<'_, PyAny>) -> PyErr {
+    raise::<PyValueError>(format!(
+        "there is no target {:?}; use one of {}, or register it",
+        name.to_string(),
+        Destination::names().join(", ")
+    ))
+}
+
+/// Gives x to a framework: shared if that is safe, and otherwise copied once.
+///
+/// to is the framework's name or module. Or like is an array, whose framework and device are meant.
+#[pyfunction]
+#[pyo3(signature = (x, to=None, *, like=None, dtype=None, device=None, copy=None, allow_readonly=false))]
+pub(super) fn convert<'py>(
+    x: &Bound<'py, PyAny>,
+    to: Argument<'_, 'py>,
+    like: Argument<'_, 'py>,
+    dtype: Argument<'_, 'py>,
+    device: Argument<'_, 'py>,
+    copy: Option<bool>,
+    allow_readonly: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    with_operation_name("convert", || {
+        let request = Request { allow_readonly, ..arguments::request(dtype, device, copy)? };
+        let Order { receiver, request, like } = Order::new(to, like, request)?;
+        deliver::convert(
+            x.py(),
+            &receiver,
+            import::array_like(x, Options::of(request))?,
+            request,
+            like,
+        )
+    })
+}
+
+/// What convert would do, and why.
+#[pyclass(frozen, get_all, module = "dlbridge")]
+pub(super) struct Explanation {
+    /// Whether the target would get a copy.
+    copies: bool,
+    /// Why, in words.
+    reason: String,
+}
+
+#[pymethods]
+impl Explanation {
+    fn __repr__(&self) -> String {
+        format!(
+            "Explanation(copies={}, reason={:?})",
+            if self.copies { "True" } else { "False" },
+            self.reason
+        )
+    }
+}
+
+/// Makes convert's decision without moving data. It raises where convert would.
+#[pyfunction]
+#[pyo3(signature = (x, to=None, *, like=None, dtype=None, device=None, copy=None, allow_readonly=false))]
+pub(super) fn explain<'py>(
+    x: &Bound<'py, PyAny>,
+    to: Argument<'_, 'py>,
+    like: Argument<'_, 'py>,
+    dtype: Argument<'_, 'py>,
+    device: Argument<'_, 'py>,
+    copy: Option<bool>,
+    allow_readonly: bool,
+) -> PyResult<Explanation> {
+    with_operation_name("explain", || {
+        let request = Request { allow_readonly, ..arguments::request(dtype, device, copy)? };
+        let (py, Order { receiver, request, like }) = (x.py(), Order::new(to, like, request)?);
+        let mut options = Options::of(request);
+        if options.copies == Copies::Allowed {
+            options.copies = Copies::Reported;
+        }
+        let source = if x.is_exact_instance_of::<PyCapsule>() {
+            // SAFETY: deciding touches no elements.
+            unsafe { capsule::peek(x) }?.into()
+        } else {
+            import::array_like(x, options)?
+        };
+        let decision = receiver.decide(py, &source, request)?;
+        // What a framework without a profile does is learnt from a sample.
+        if let Deliver::Namespace(namespace) = &receiver.deliver {
+            let sample = Tensor::zeros_on(&[1], decision.dtype(), decision.device().for_copies())?;
+            let (_, copies) = deliver::to_namespace(&receiver, namespace.bind(py), sample, like)?;
+            match copies.filter(|_| !decision.copies() && !source.tensor.is_empty()) {
+                Some(reason) if request.copy == CopyMode::Never => {
+                    return Err(copy_required(py, &reason, None));
+                }
+                Some(reason) => return Ok(Explanation { copies: true, reason }),
+                None => {}
+            }
+        }
+        Ok(Explanation { copies: decision.copies(), reason: decision.to_string() })
+    })
+}
+
+/// The name that convert takes for the framework of x, or None if x belongs to none.
+#[pyfunction]
+#[pyo3(signature = (x, /))]
+pub(super) fn framework_of(x: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
+    let Some(destination) = Destination::like(x, Origin::of(x)?)? else { return Ok(None) };
+    let name = destination.target.name.to_string();
+    // So that the name works even where it is not that of a module with `from_dlpack`.
+    if let Destination::Other(receiver) = destination
+        && Destination::named(&name).is_none()
+    {
+        registered::add(Registered { receiver, source: None });
+    }
+    Ok(Some(name))
+}
+
+/// Adds a target to convert, or replaces one that was added.
+///
+/// receive is called with a tensor that meets the stated needs, and its result is returned. If
+/// source is a class and a function, instances of the class are taken through that function.
+#[pyfunction]
+#[pyo3(signature = (name, receive, /, *, takes="object", strides="contiguous", alignment=1, writes=true, dtypes=None, devices=None, source=None))]
+#[expect(clippy::too_many_arguments, reason = "they are keywords")]
+pub(super) fn register(
+    name: String,
+    receive: Bound<'_, PyAny>,
+    takes: &str,
+    strides: &str,
+    #[pyo3(from_py_with = arguments::integer)] alignment: isize,
+    writes: bool,
+    dtypes: Option<Vec<Bound<'_, PyAny>>>,
+    devices: Option<Vec<Bound<'_, PyAny>>>,
+    source: Option<(Py<PyType>, Py<PyAny>)>,
+) -> PyResult<()> {
+    with_operation_name("register", || {
+        let invalid = |problem: String| Err(raise::<PyValueError>(problem));
+        if catalogue::reserved(&name).is_some() {
+            return invalid(format!("{name:?} is built in; choose another name"));
+        }
+        if !receive.is_callable() {
+            return Err(wrong_type(&receive, "a function that receives the tensor"));
+        }
+        check_alignment(alignment.max(0) as usize)?;
+        let package: Delivery = match takes {
+            "object" => |parcel| parcel.into_object(Audience::TrustedFramework),
+            "capsule" => |parcel| capsule::versioned(parcel.py, parcel.tensor),
+            "legacy capsule" => |parcel| capsule::legacy(parcel.py, parcel.tensor),
+            _ => {
+                return invalid(format!(
+                    "takes={takes:?} is unknown; use \"object\", \"capsule\" or \"legacy capsule\""
+                ));
+            }
+        };
+        let strides = match strides {
+            "any" => Strides::Any,
+            "non-negative" => Strides::NonNegative,
+            "dense" => Strides::Dense,
+            "contiguous" => Strides::Contiguous,
+            _ => {
+                return invalid(format!(
+                    "strides={strides:?} is unknown; use \"any\", \"non-negative\", \"dense\" or \"contiguous\""
+                ));
+            }
+        };
+        let mut target =
+            Target { writes, ..Target::new(name).strides(strides).alignment(alignment as usize) };
+        if let Some(dtypes) = dtypes {
+            target =
+                target.dtypes(dtypes.iter().map(arguments::dtype).collect::<PyResult<Vec<_>>>()?);
+        }
+        if let Some(devices) = devices {
+            target = target.devices(
+                devices
+                    .iter()
+                    .map(|device| Ok(arguments::device(device)?.kind()))
+                    .collect::<PyResult<Vec<_>>>()?,
+            );
+        }
+        let receiver = Receiver::new(target, Deliver::Registered(receive.unbind(), package));
+        registered::add(Registered { receiver: Arc::new(receiver), source });
+        Origin::forget_all();
+        Ok(())
+    })
+}

@@ -1,0 +1,239 @@
+//! The functions of the `dlbridge` package.
+
+mod exchange;
+
+use std::num::NonZeroUsize;
+
+use exchange::{Explanation, asarray, convert, explain, framework_of, from_dlpack, register};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::object::PyTensor;
+use super::pickle::_unpickle;
+use super::protocols::{Options, buffer};
+use super::values::arguments::{self, Argument};
+use super::values::dtype::PyDType;
+use super::values::errors::{
+    BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, NOT_IN_PLACE, raise, with_operation_name,
+};
+use super::work::{into_plain_tensor, on_stream, run_ordered};
+use super::{capi, import, owner, sharing, siblings};
+use crate::allocate::Placement;
+use crate::storage::Contents;
+use crate::{DType, Device, Tensor, TensorSpec, Tolerance, copy};
+
+fn allocate(
+    shape: &Bound<'_, PyAny>,
+    dtype: Argument<'_, '_>,
+    device: Argument<'_, '_>,
+    pinned: bool,
+    shared: bool,
+    contents: Contents,
+) -> PyResult<Tensor> {
+    let dtype = dtype.map_or(Ok(DType::F32), arguments::dtype)?;
+    let device = match device.map_or(Ok(Device::CPU), arguments::device)? {
+        Device::CPU if pinned => Device::PINNED,
+        device if pinned && device != Device::PINNED => {
+            return Err(raise::<PyValueError>(format!(
+                "memory on {device} cannot be pinned; pass device=\"cpu\""
+            )));
+        }
+        device => device,
+    };
+    let (py, shape) = (shape.py(), arguments::shape(shape)?);
+    match device {
+        Device::CPU if shared => return sharing::zeros(py, &shape, dtype),
+        _ if shared => {
+            return Err(raise::<PyValueError>(format!(
+                "memory on {device} cannot be shared between processes; allocate it on the CPU, unpinned"
+            )));
+        }
+        _ => {}
+    }
+    let placement = Placement::new(dtype, device);
+    run_ordered(py, 0, &[], device, || placement.allocate(&shape, contents))
+}
+
+/// A contiguous tensor whose elements are yet to be written.
+#[pyfunction]
+#[pyo3(signature = (shape, dtype=None, *, device=None, pinned=false, shared=false), text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, shared=False)")]
+fn empty(
+    shape: &Bound<'_, PyAny>,
+    dtype: Argument<'_, '_>,
+    device: Argument<'_, '_>,
+    pinned: bool,
+    shared: bool,
+) -> PyResult<Tensor> {
+    with_operation_name("empty", || {
+        allocate(shape, dtype, device, pinned, shared, Contents::Uninitialized)
+    })
+}
+
+/// A contiguous tensor of all-zero bits.
+#[pyfunction]
+#[pyo3(
+    signature = (shape, dtype=None, *, device=None, pinned=false, shared=false, stream=None),
+    text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, shared=False, stream=None)"
+)]
+fn zeros(
+    shape: &Bound<'_, PyAny>,
+    dtype: Argument<'_, '_>,
+    device: Argument<'_, '_>,
+    pinned: bool,
+    shared: bool,
+    stream: Argument<'_, '_>,
+) -> PyResult<Tensor> {
+    with_operation_name("zeros", || {
+        on_stream(stream, || allocate(shape, dtype, device, pinned, shared, Contents::Zeros))
+    })
+}
+
+/// Copies a contiguous buffer that holds exactly the elements of such a tensor, in row-major order.
+#[pyfunction]
+#[pyo3(signature = (data, /, shape, dtype, *, device=None, stream=None))]
+fn frombytes(
+    data: &Bound<'_, PyAny>,
+    shape: &Bound<'_, PyAny>,
+    dtype: &Bound<'_, PyAny>,
+    device: Argument<'_, '_>,
+    stream: Argument<'_, '_>,
+) -> PyResult<Tensor> {
+    with_operation_name("frombytes", || {
+        let tensor = buffer::bytes_of(data)?
+            .holding_exactly(&arguments::shape(shape)?, arguments::dtype(dtype)?)?;
+        on_stream(stream, || {
+            into_plain_tensor(
+                data.py(),
+                tensor.into(),
+                arguments::request(None, device, Some(true))?,
+            )
+        })
+    })
+}
+
+/// Joins array-likes of one dtype along an axis.
+#[pyfunction]
+#[pyo3(signature = (tensors, axis=0, *, device=None, stream=None))]
+fn concat(
+    tensors: &Bound<'_, PyAny>,
+    #[pyo3(from_py_with = arguments::integer)] axis: isize,
+    device: Argument<'_, '_>,
+    stream: Argument<'_, '_>,
+) -> PyResult<Tensor> {
+    with_operation_name("concat", || {
+        let device = device.map(arguments::device).transpose()?;
+        let sources =
+            tensors.try_iter()?.map(|tensor| import::array_like(&tensor?, Options::default()));
+        let sources = sources.collect::<PyResult<Vec<_>>>()?;
+        let parts: Vec<_> =
+            sources.iter().map(|source| (&source.tensor, source.encoding)).collect();
+        let bytes =
+            parts.iter().fold(0usize, |bytes, (part, _)| bytes.saturating_add(part.nbytes()));
+        let join = || copy::concat(&parts, axis, device);
+        on_stream(stream, || {
+            run_ordered(tensors.py(), bytes, &sources, device.unwrap_or(Device::CPU), join)
+        })
+    })
+}
+
+fn compare(
+    a: &Bound<'_, PyAny>,
+    b: &Bound<'_, PyAny>,
+    tolerance: Tolerance,
+    broadcasts: bool,
+) -> PyResult<bool> {
+    let sources =
+        [import::array_like(a, Options::default())?, import::array_like(b, Options::default())?];
+    let sides = sources.each_ref().map(|source| (&source.tensor, source.encoding));
+    if !broadcasts && sides[0].0.shape() != sides[1].0.shape() {
+        return Ok(false);
+    }
+    // Broadcasting can compare every element of one with every element of the other.
+    let bytes = sides[0].0.nbytes().saturating_mul(sides[1].0.len());
+    run_ordered(a.py(), bytes, &sources, Device::CPU, || copy::allclose(sides, tolerance))
+}
+
+/// Whether abs(a - b) <= atol + rtol * abs(b) everywhere, after broadcasting.
+#[pyfunction]
+#[pyo3(signature = (a, b, *, rtol=1e-5, atol=1e-8, equal_nan=false))]
+fn allclose(
+    a: &Bound<'_, PyAny>,
+    b: &Bound<'_, PyAny>,
+    rtol: f64,
+    atol: f64,
+    equal_nan: bool,
+) -> PyResult<bool> {
+    with_operation_name("allclose", || compare(a, b, Tolerance { rtol, atol, equal_nan }, true))
+}
+
+/// Whether the shapes and all values are equal. The dtypes may differ.
+#[pyfunction]
+#[pyo3(signature = (a, b, *, equal_nan=false))]
+fn array_equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, equal_nan: bool) -> PyResult<bool> {
+    with_operation_name("array_equal", || {
+        compare(a, b, Tolerance { equal_nan, ..Tolerance::EXACT }, false)
+    })
+}
+
+#[pyfunction]
+#[pyo3(signature = (fd, offset, shape, strides, dtype, readonly, /))]
+fn _open_shared(
+    fd: i32,
+    offset: usize,
+    shape: &Bound<'_, PyAny>,
+    strides: Vec<isize>,
+    dtype: &Bound<'_, PyAny>,
+    readonly: bool,
+) -> PyResult<Tensor> {
+    let spec = TensorSpec::new(&arguments::shape(shape)?, arguments::dtype(dtype)?)?;
+    sharing::open(shape.py(), fd, offset, &spec, &strides, readonly)
+}
+
+/// Waits for the GPU, and frees the device and pinned memory that is kept for reuse.
+#[pyfunction]
+fn release_cached_memory(py: Python<'_>) -> PyResult<()> {
+    Ok(py.detach(crate::cuda::release_cached_memory)?)
+}
+
+/// The most threads that one copy uses.
+#[pyfunction]
+fn get_num_threads() -> usize {
+    crate::num_threads()
+}
+
+/// Sets the most threads that one copy uses, for the whole process.
+#[pyfunction]
+#[pyo3(signature = (threads, /))]
+fn set_num_threads(threads: &Bound<'_, PyAny>) -> PyResult<()> {
+    with_operation_name("set_num_threads", || {
+        let threads = arguments::integer(threads)?;
+        let too_few =
+            || raise::<PyValueError>(format!("{threads} threads cannot copy; pass 1 or more"));
+        crate::set_num_threads(NonZeroUsize::new(threads.max(0) as usize).ok_or_else(too_few)?);
+        Ok(())
+    })
+}
+
+#[pymodule(gil_used = true)]
+mod _native {
+    use super::*;
+    #[pymodule_export]
+    use super::{
+        _open_shared, _unpickle, Explanation, PyDType, PyTensor, allclose, array_equal, asarray,
+        concat, convert, empty, explain, framework_of, from_dlpack, frombytes, get_num_threads,
+        register, release_cached_memory, set_num_threads, zeros,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        for error in [&COPY_REQUIRED, &CUDA, &BAD_AXIS, &NOT_A_PRODUCER, &NOT_IN_PLACE] {
+            module.add(error.name, error.class(module.py())?)?;
+        }
+        for class in ["Tensor", "DType"] {
+            siblings::overrule(class, &module.getattr(class)?)?;
+        }
+        module.add("_C_API", capi::capsule(module.py())?)?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        owner::watch_for_exit(module.py())
+    }
+}

@@ -1,0 +1,137 @@
+//! Python objects as owners, released safely on any thread and at any time.
+//!
+//! Whatever an import holds is a Python object, even a producer's managed tensor, because a deleter
+//! may want the interpreter too. So there is one way to release, and it never makes a worker wait.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::{ffi, wrap_pyfunction};
+
+use crate::storage::{Callback, Owner, is_called_from_c};
+
+/// Set once the interpreter has begun to exit. A thread that asks for it after that point can be
+/// stopped for good, and one that a framework then joins would hang the process.
+static EXITING: AtomicBool = AtomicBool::new(false);
+/// How many threads have passed that check and not yet finished their release.
+static RELEASING: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work` while the interpreter is sure to exist, and not at all once it has begun to exit.
+#[inline]
+fn unless_exiting(work: impl FnOnce()) {
+    RELEASING.fetch_add(1, SeqCst);
+    // SAFETY: this can be asked at any time.
+    if (!EXITING.load(SeqCst) || IS_EXITING_THREAD.get()) && unsafe { ffi::Py_IsInitialized() } != 0
+    {
+        work();
+    }
+    RELEASING.fetch_sub(1, SeqCst);
+}
+
+/// Keeps `object` alive until the callback is dropped.
+#[inline]
+pub(super) fn callback_holding(object: Bound<'_, PyAny>) -> Callback {
+    // SAFETY: the callback gets our reference, and `release` works on any thread.
+    unsafe { Callback::new(object.into_ptr().cast(), release) }
+}
+
+/// Keeps `object` alive, as the owner of memory that Python can see.
+#[inline]
+pub(super) fn holding(object: Bound<'_, PyAny>) -> Owner {
+    Owner::Foreign(callback_holding(object))
+}
+
+/// # Safety
+/// The caller gives up a reference to `object`.
+unsafe fn release(object: *mut c_void) {
+    let object = object.cast::<ffi::PyObject>();
+    // SAFETY: this can be asked on any thread.
+    let is_python_thread = !unsafe { ffi::PyGILState_GetThisThreadState() }.is_null();
+
+    // torch lets go of the interpreter to call a deleter, and `del` is still expected to free.
+    if is_python_thread && is_called_from_c() || cfg!(pyo3_disable_reference_pool) {
+        // SAFETY: the interpreter exists, and we attach to it for our reference.
+        return unless_exiting(|| unsafe {
+            let state = ffi::PyGILState_Ensure();
+            ffi::Py_DECREF(object);
+            ffi::PyGILState_Release(state);
+        });
+    }
+    // PyO3 releases it now if this thread is attached, and otherwise when any thread next attaches.
+    // SAFETY: a `Py` is an owned pointer to an object.
+    drop(unsafe { mem::transmute::<*mut ffi::PyObject, Py<PyAny>>(object) });
+    if !is_python_thread {
+        ask_main_thread_to_attach();
+    }
+}
+
+/// Without this, what a worker has dropped could stay until the next call into this library.
+#[cold]
+fn ask_main_thread_to_attach() {
+    static IS_ASKED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn attach(_: *mut c_void) -> c_int {
+        IS_ASKED.store(false, SeqCst);
+        Python::try_attach(|_| ());
+        0
+    }
+    if !IS_ASKED.swap(true, SeqCst) {
+        // SAFETY: the interpreter exists, and takes this call from threads that are not attached.
+        unless_exiting(|| unsafe {
+            if ffi::Py_AddPendingCall(Some(attach), ptr::null_mut()) != 0 {
+                IS_ASKED.store(false, SeqCst);
+            }
+        });
+    }
+}
+
+#[pyfunction]
+fn finish_releases(py: Python<'_>) {
+    IS_EXITING_THREAD.set(true);
+    EXITING.store(true, SeqCst);
+    // Bounded, because a forked child can inherit the count of a thread that it does not have.
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while RELEASING.load(SeqCst) != 0 && Instant::now() < deadline {
+        py.detach(|| std::thread::sleep(Duration::from_millis(1)));
+    }
+}
+
+/// Must have been called before an owner is dropped.
+pub(super) fn watch_for_exit(py: Python<'_>) -> PyResult<()> {
+    static REGISTERED: PyOnceLock<()> = PyOnceLock::new();
+    let register = || {
+        py.import("atexit")?
+            .call_method1("register", (wrap_pyfunction!(finish_releases, py)?,))
+            .map(drop)
+    };
+    REGISTERED.get_or_try_init(py, register).copied()
+}
+
+/// Runs `release` with any pending exception set aside. Python frees objects while it unwinds, and a
+/// foreign deleter that runs Python code would otherwise fail or swallow that exception.
+///
+/// # Safety
+/// The thread must be attached.
+#[inline]
+#[allow(deprecated, reason = "the replacements need Python 3.12")]
+pub(super) unsafe fn keeping_exception(release: impl FnOnce()) {
+    // SAFETY: the thread is attached, and the three references go back as they came.
+    unsafe {
+        if ffi::PyErr_Occurred().is_null() {
+            return release();
+        }
+        let (mut class, mut value, mut traceback) =
+            (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        ffi::PyErr_Fetch(&mut class, &mut value, &mut traceback);
+        release();
+        ffi::PyErr_Restore(class, value, traceback);
+    }
+}

@@ -1,0 +1,170 @@
+//! The buffer protocol, and `bytes`.
+
+use std::ffi::{CStr, c_int};
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::atomic::AtomicPtr;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyMemoryView;
+
+use super::strided::Strided;
+use crate::handover::Source;
+use crate::python::owner;
+use crate::python::values::errors::refusal;
+use crate::python::values::typestr;
+use crate::python::work::run_ordered;
+use crate::{DType, Device, Error, ErrorKind, Tensor};
+
+pub(crate) fn is_buffer(object: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: any object can be asked.
+    unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) != 0 }
+}
+
+/// Shares the buffer of `object`, which cannot be resized or closed until the tensor is gone.
+pub(crate) fn take(object: &Bound<'_, PyAny>) -> PyResult<Source> {
+    owner::watch_for_exit(object.py())?;
+    // A memoryview of our own holds the export, and fills in what an exporter may leave out.
+    let holder = PyMemoryView::from(object)?.into_any();
+    let mut view = MaybeUninit::<ffi::Py_buffer>::uninit();
+    // SAFETY: on success the view is filled in, with arrays and a format that belong to `holder`
+    // and so outlast its release.
+    unsafe {
+        if ffi::PyObject_GetBuffer(holder.as_ptr(), view.as_mut_ptr(), ffi::PyBUF_RECORDS_RO) != 0 {
+            return Err(PyErr::fetch(object.py()));
+        }
+        let ffi::Py_buffer { buf, itemsize, readonly, ndim, format, shape, strides, .. } =
+            view.assume_init_read();
+        ffi::PyBuffer_Release(view.as_mut_ptr());
+        let per_axis = |values: *mut isize| {
+            if ndim == 0 { &[] } else { slice::from_raw_parts(values, ndim as usize) }
+        };
+        let description = Strided {
+            data: buf.cast(),
+            device: Device::CPU,
+            stored: typestr::parse_format(
+                &CStr::from_ptr(format).to_string_lossy(),
+                itemsize as usize,
+            )?,
+            shape: per_axis(shape),
+            byte_strides: Some(per_axis(strides)),
+            readonly: readonly != 0,
+        };
+        Ok(description.into_source(owner::holding(holder))?)
+    }
+}
+
+/// Shares a contiguous buffer of any format as plain bytes.
+pub(crate) fn bytes_of(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    let view = PyMemoryView::from(object)?;
+    // Writing over object pointers would crash the interpreter.
+    let format = view.getattr("format")?.to_string();
+    if format.split(':').step_by(2).any(|codes| codes.contains('O')) {
+        return Err(typestr::unsupported(b'O', &format!("format {format:?}")));
+    }
+    // A memoryview with a zero extent cannot be cast.
+    if !view.getattr("nbytes")?.is_truthy()? {
+        let empty = Tensor::zeros(&[0], DType::U8)?;
+        return Ok(if view.getattr("readonly")?.is_truthy()? {
+            empty.to_readonly()
+        } else {
+            empty
+        });
+    }
+    Ok(take(&view.call_method1("cast", ("B",))?)?.tensor)
+}
+
+/// Fills in `view` for `holder`, the object that holds `tensor`.
+///
+/// # Safety
+/// `view` must be writable, and go to [`release`] if this succeeds.
+pub(crate) unsafe fn fill(
+    holder: &Bound<'_, PyAny>,
+    tensor: &Tensor,
+    view: *mut ffi::Py_buffer,
+    flags: c_int,
+) -> PyResult<()> {
+    // SAFETY: the view is writable. The protocol asks for this on failure.
+    unsafe { (*view).obj = ptr::null_mut() };
+    let asks = |flag| flags & flag == flag;
+    tensor.require_host()?;
+    let dtype = tensor.dtype();
+    let format = match typestr::format_of(dtype) {
+        _ if dtype.is_packed() => None,
+        None if !asks(ffi::PyBUF_FORMAT) => Some(c""),
+        format => format,
+    };
+    let format = format.ok_or_else(|| {
+        refusal(format!(
+            "the buffer protocol has no format for {dtype}; call view(\"uint8\") first"
+        ))
+    })?;
+    if asks(ffi::PyBUF_WRITABLE) && tensor.is_readonly() {
+        return Err(refusal("a writable buffer was asked of a read-only tensor; call copy first"));
+    }
+    let (is_row_major, is_column_major) =
+        (tensor.is_contiguous(), || tensor.transposed().is_contiguous());
+    let has_order = match () {
+        _ if asks(ffi::PyBUF_C_CONTIGUOUS) || !asks(ffi::PyBUF_STRIDES) => is_row_major,
+        _ if asks(ffi::PyBUF_F_CONTIGUOUS) => is_column_major(),
+        _ if asks(ffi::PyBUF_ANY_CONTIGUOUS) => is_row_major || is_column_major(),
+        _ => true,
+    };
+    if !has_order {
+        return Err(refusal(
+            "a contiguous buffer was asked of a strided tensor; call contiguous first",
+        ));
+    }
+
+    let size = dtype.size() as isize;
+    let canonical = tensor.clone().with_canonical_strides();
+    let mut strides: Box<Vec<isize>> =
+        Box::new(canonical.strides().iter().map(|stride| stride.wrapping_mul(size)).collect());
+    let if_asked = |flag, pointer: *mut isize| {
+        if asks(flag) && tensor.ndim() > 0 { pointer } else { ptr::null_mut() }
+    };
+    // SAFETY: the view is writable. The shape lives as long as `holder`, the strides until release.
+    let view = unsafe { &mut *view };
+    view.buf = NonNull::new(tensor.data_ptr().cast())
+        .unwrap_or(NonNull::<u128>::dangling())
+        .as_ptr()
+        .cast();
+    view.len = tensor.nbytes() as isize;
+    view.itemsize = size;
+    view.readonly = tensor.is_readonly().into();
+    view.ndim = if asks(ffi::PyBUF_ND) { tensor.ndim() as c_int } else { 1 };
+    view.format =
+        if asks(ffi::PyBUF_FORMAT) { format.as_ptr().cast_mut() } else { ptr::null_mut() };
+    view.shape = if_asked(ffi::PyBUF_ND, tensor.shape().as_ptr().cast_mut().cast());
+    view.strides = if_asked(ffi::PyBUF_STRIDES, strides.as_mut_ptr());
+    view.suboffsets = ptr::null_mut();
+    view.internal = Box::into_raw(strides).cast();
+    view.obj = holder.clone().into_ptr();
+    Ok(())
+}
+
+/// # Safety
+/// `view` must have come from [`fill`], and not have been released.
+pub(crate) unsafe fn release(view: *mut ffi::Py_buffer) {
+    // SAFETY: `fill` leaked this box.
+    drop(unsafe { Box::from_raw((*view).internal.cast::<Vec<isize>>()) });
+}
+
+pub(crate) fn to_bytes<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let nbytes = tensor.nbytes();
+    // SAFETY: a new bytes object may be filled until it is shared, and has room for `nbytes`.
+    unsafe {
+        let bytes = Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyBytes_FromStringAndSize(ptr::null(), nbytes as isize),
+        )
+        .map_err(|_| Error::from(ErrorKind::OutOfMemory { bytes: nbytes, device: Device::CPU }))?;
+        let data = AtomicPtr::new(ffi::PyBytes_AsString(bytes.as_ptr()).cast());
+        run_ordered(py, nbytes, &[], tensor.device(), || {
+            tensor.copy_to_raw(data.into_inner(), nbytes)
+        })?;
+        Ok(bytes)
+    }
+}

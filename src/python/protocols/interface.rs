@@ -1,0 +1,184 @@
+//! `__array_interface__` and `__cuda_array_interface__`.
+
+use pyo3::exceptions::PyAttributeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use super::buffer::bytes_of;
+use super::capsule;
+use super::strided::Strided;
+use crate::cuda::{self, Stream};
+use crate::handover::Source;
+use crate::layout::PerAxis;
+use crate::python::owner;
+use crate::python::values::errors::{raise, refusal, wrong_type};
+use crate::python::values::typestr::{self, Stored};
+use crate::python::values::{arguments, streams};
+use crate::{Device, DeviceKind, Tensor};
+
+/// The entries that say how elements are laid out.
+struct Interface<'py> {
+    entries: Bound<'py, PyDict>,
+    stored: Stored,
+    shape: PerAxis<isize>,
+    byte_strides: Option<PerAxis<isize>>,
+}
+
+impl<'py> Interface<'py> {
+    fn parse(description: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let entries = description
+            .cast::<PyDict>()
+            .map_err(|_| wrong_type(description, "an object whose array interface is a dict"))?;
+        let entry = |name| entry(entries, name);
+        let required = |name| entry(name)?.ok_or_else(|| malformed(&format!("has no {name:?}")));
+        let integers = |values: Bound<'_, PyAny>| {
+            let mut parsed = PerAxis::new();
+            arguments::integers(&values, &mut parsed).map(|()| parsed)
+        };
+        if entry("mask")?.is_some() {
+            return Err(refusal(
+                "DLPack cannot describe a masked array; fill the masked values first",
+            ));
+        }
+        let stored = typestr::parse_typestr(&required("typestr")?.str()?.to_string_lossy())?;
+        let shape = integers(required("shape")?)?;
+        let byte_strides = entry("strides")?.map(integers).transpose()?;
+        if byte_strides.as_ref().is_some_and(|strides| strides.len() != shape.len()) {
+            return Err(malformed("has strides and a shape of different lengths"));
+        }
+        Ok(Self { entries: entries.clone(), stored, shape, byte_strides })
+    }
+
+    fn entry(&self, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+        entry(&self.entries, name)
+    }
+
+    /// The address and the read-only flag in a `data` entry that is a tuple.
+    fn pointer(data: &Bound<'_, PyAny>) -> PyResult<(*mut u8, bool)> {
+        let (address, readonly): (usize, Bound<'_, PyAny>) =
+            data.extract().map_err(|_| malformed("has no address and flag as its data"))?;
+        Ok((std::ptr::with_exposed_provenance_mut(address), readonly.is_truthy()?))
+    }
+
+    /// # Safety
+    /// As for [`Strided::into_source`].
+    unsafe fn into_source(
+        self,
+        data: *mut u8,
+        device: Device,
+        readonly: bool,
+        holder: Bound<'py, PyAny>,
+    ) -> PyResult<Source> {
+        let Self { entries, stored, shape, byte_strides } = self;
+        // The dictionary may be all that holds a temporary array.
+        let holder =
+            PyTuple::new(holder.py(), [holder.clone(), entries.copy()?.into_any()])?.into_any();
+        let description = Strided {
+            data,
+            device,
+            stored,
+            shape: &shape,
+            byte_strides: byte_strides.as_deref(),
+            readonly,
+        };
+        // SAFETY: the caller vouches that the holder keeps the memory.
+        Ok(unsafe { description.into_source(owner::holding(holder)) }?)
+    }
+}
+
+fn entry<'py>(entries: &Bound<'py, PyDict>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+    Ok(entries.get_item(name)?.filter(|value| !value.is_none()))
+}
+
+fn malformed(problem: &str) -> PyErr {
+    refusal(format!("the array interface {problem}; its producer has to be fixed"))
+}
+
+pub(crate) fn take_host<'py>(
+    object: &Bound<'py, PyAny>,
+    description: &Bound<'py, PyAny>,
+) -> PyResult<Source> {
+    let interface = Interface::parse(description)?;
+    let data = interface.entry("data")?.ok_or_else(|| malformed("has no data"))?;
+    if data.is_instance_of::<PyTuple>() {
+        let (address, readonly) = Interface::pointer(&data)?;
+        // SAFETY: by the protocol, the object keeps the memory at that address alive.
+        return unsafe { interface.into_source(address, Device::CPU, readonly, object.clone()) };
+    }
+
+    let buffer = bytes_of(&data)?;
+    let offset = interface.entry("offset")?.map_or(Ok(0), |offset| arguments::integer(&offset))?;
+    let (first, readonly) = (buffer.data_ptr().wrapping_offset(offset), buffer.is_readonly());
+    let available = buffer.data_ptr().addr()..=buffer.data_ptr().addr() + buffer.nbytes();
+    // SAFETY: the holder keeps the buffer alive, and a source that strays outside it is dropped.
+    let source = unsafe {
+        interface.into_source(
+            first,
+            Device::CPU,
+            readonly,
+            capsule::versioned(object.py(), buffer)?,
+        )
+    }?;
+    match source.encoding.addresses_of(&source.tensor) {
+        Some(used) if !available.contains(&used.start) || !available.contains(&used.end) => {
+            Err(malformed("reaches outside its buffer"))
+        }
+        _ => Ok(source),
+    }
+}
+
+pub(crate) fn take_cuda<'py>(
+    object: &Bound<'py, PyAny>,
+    description: &Bound<'py, PyAny>,
+) -> PyResult<Source> {
+    let interface = Interface::parse(description)?;
+    let (data, readonly) =
+        Interface::pointer(&interface.entry("data")?.ok_or_else(|| malformed("has no data"))?)?;
+    let stream = interface
+        .entry("stream")?
+        .map(|stream| streams::from_number(streams::number(&stream)?))
+        .transpose()?
+        .flatten();
+    // The interface names no device, and an empty array has no address to ask the driver about.
+    let device =
+        if data.is_null() { Device::cuda(0) } else { cuda::residence_of(data.addr())?.device };
+    if device == Device::CPU {
+        return Err(malformed("points to memory that CUDA does not know"));
+    }
+    // SAFETY: by the protocol, the object keeps the memory at that address alive.
+    Ok(Source {
+        stream,
+        ..unsafe { interface.into_source(data, device, readonly, object.clone()) }?
+    })
+}
+
+/// Version 3. Consumers probe for the attribute, so a tensor that it cannot describe does not have it.
+pub(crate) fn describe_cuda<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyDict>> {
+    let (device, dtype) = (tensor.device(), tensor.dtype());
+    if !matches!(device.kind(), DeviceKind::Cuda | DeviceKind::CudaManaged) {
+        return Err(raise::<PyAttributeError>(format!(
+            "the tensor is on {device}; call to(\"cuda\") first"
+        )));
+    }
+    let unnamed =
+        || raise::<PyAttributeError>(format!("the interface has no name for {dtype}; use DLPack"));
+    let typestr = typestr::typestr_of(dtype).ok_or_else(unnamed)?;
+    // The stream that we name must outlive the tensor, which only the default one is sure to.
+    let stream = tensor.has_pending().then_some(Stream::LEGACY);
+    tensor.order_before(Stream::LEGACY)?;
+
+    let byte_strides =
+        tensor.strides().iter().map(|stride| stride.wrapping_mul(dtype.size() as isize));
+    let address = if tensor.is_empty() { 0 } else { tensor.data_ptr().expose_provenance() };
+    let description = PyDict::new(py);
+    description.set_item("version", 3)?;
+    description.set_item("shape", PyTuple::new(py, tensor.shape())?)?;
+    description.set_item("typestr", typestr)?;
+    description.set_item("data", (address, tensor.is_readonly()))?;
+    description.set_item(
+        "strides",
+        (!tensor.is_contiguous()).then(|| PyTuple::new(py, byte_strides)).transpose()?,
+    )?;
+    description.set_item("stream", stream.map(|stream| stream.as_raw().addr()))?;
+    Ok(description)
+}

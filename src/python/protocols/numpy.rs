@@ -1,0 +1,280 @@
+//! The few parts of NumPy's C API that we use, which are the same in its ABI versions 1 and 2.
+
+use std::ffi::{c_char, c_int, c_long, c_uint, c_void};
+use std::ptr::{self, NonNull};
+use std::{mem, slice};
+
+use pyo3::ffi::{self, PyObject, PyTypeObject};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyType;
+
+use super::strided::Strided;
+use crate::dtype::Lane;
+use crate::handover::Source;
+use crate::layout::PerAxis;
+use crate::python::owner;
+use crate::python::values::errors::{refusal, wrong_type};
+use crate::python::values::typestr;
+use crate::{DType, Device, Tensor};
+
+/// The start of an array object.
+#[repr(C)]
+struct Array {
+    object: PyObject,
+    data: *mut u8,
+    rank: c_int,
+    shape: *const isize,
+    byte_strides: *const isize,
+    base: *mut PyObject,
+    descriptor: *mut Descriptor,
+    flags: c_int,
+}
+
+/// The start of a dtype object.
+#[repr(C)]
+struct Descriptor {
+    object: PyObject,
+    scalar_type: *mut PyTypeObject,
+    kind: c_char,
+    letter: c_char,
+    byte_order: c_char,
+    unused: c_char,
+    number: c_int,
+}
+
+const OWNS_DATA: c_int = 0x4;
+const WRITEABLE: c_int = 0x400;
+/// Set on the results of `broadcast_arrays`, which are writable only for old code's sake.
+const WARN_ON_WRITE: c_int = 1 << 31;
+
+type NewFromDescr = unsafe extern "C" fn(
+    *mut PyTypeObject,
+    *mut PyObject,
+    c_int,
+    *const isize,
+    *const isize,
+    *mut c_void,
+    c_int,
+    *mut PyObject,
+) -> *mut PyObject;
+type SetBaseObject = unsafe extern "C" fn(*mut PyObject, *mut PyObject) -> c_int;
+
+pub(crate) struct Api {
+    pub max_rank: usize,
+    array_type: Py<PyType>,
+    new_from_descr: NewFromDescr,
+    set_base_object: SetBaseObject,
+    descriptors: [PyOnceLock<Py<PyAny>>; Lane::ALL.len()],
+}
+
+impl Api {
+    #[inline]
+    pub(crate) fn get(py: Python<'_>) -> PyResult<&'static Self> {
+        static API: PyOnceLock<Api> = PyOnceLock::new();
+        API.get_or_try_init(py, || Self::load(py))
+    }
+
+    #[cold]
+    fn load(py: Python<'_>) -> PyResult<Self> {
+        let version = py.import("numpy")?.getattr("__version__")?.to_string();
+        let core = if version.starts_with("1.") { "core" } else { "_core" };
+        let capsule =
+            py.import(format!("numpy.{core}._multiarray_umath"))?.getattr("_ARRAY_API")?;
+        // SAFETY: the capsule holds NumPy's static table. Slot 0 gives the ABI version, which fixes
+        // the types of the other slots and the layout of the two structs.
+        unsafe {
+            let table =
+                ffi::PyCapsule_GetPointer(capsule.as_ptr(), ptr::null()).cast::<*mut c_void>();
+            let table = NonNull::new(table).ok_or_else(|| PyErr::fetch(py))?;
+            let slot = |index| table.add(index).read();
+            let max_rank =
+                match mem::transmute::<*mut c_void, unsafe extern "C" fn() -> c_uint>(slot(0))()
+                    >> 24
+                {
+                    1 => 32,
+                    2 => 64,
+                    _ => {
+                        return Err(refusal(format!(
+                            "NumPy {version} has an unknown C ABI; upgrade dlbridge"
+                        )));
+                    }
+                };
+            Ok(Self {
+                max_rank,
+                array_type: PyType::from_borrowed_type_ptr(py, slot(2).cast()).unbind(),
+                new_from_descr: mem::transmute::<*mut c_void, NewFromDescr>(slot(94)),
+                set_base_object: mem::transmute::<*mut c_void, SetBaseObject>(slot(282)),
+                descriptors: [const { PyOnceLock::new() }; _],
+            })
+        }
+    }
+
+    /// NumPy's dtype object for a scalar type.
+    #[inline]
+    pub(crate) fn descriptor(&self, py: Python<'_>, dtype: DType) -> PyResult<&Py<PyAny>> {
+        self.descriptors[dtype.lane() as usize].get_or_try_init(py, || {
+            let (make, name) = (py.import("numpy")?.getattr("dtype")?, dtype.lane().name());
+            if typestr::format_of(dtype).is_some() {
+                return Ok(make.call1((name,))?.unbind());
+            }
+            let scalar_type = py.import("ml_dtypes").and_then(|module| module.getattr(name)).map_err(|cause| {
+                let error = refusal(format!("numpy holds {name} only with a recent ml_dtypes; install it, or pass dtype= to cast"));
+                error.set_cause(py, Some(cause));
+                error
+            })?;
+            Ok(make.call1((scalar_type,))?.unbind())
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&self, array: &Bound<'_, PyAny>) -> PyResult<Source> {
+        // SAFETY: once the type is checked, the object starts with an `Array`, whose dtype starts
+        // with a `Descriptor`. No Python code runs between reading its arrays and copying them.
+        unsafe {
+            if !self.is_array(array.as_ptr()) {
+                return Err(wrong_type(array, "an array of the NumPy that is installed"));
+            }
+            let fields = array.as_ptr().cast::<Array>();
+            let descriptor = (*fields).descriptor;
+            let dtype = match built_in_dtype((*descriptor).number) {
+                Some(dtype) => dtype,
+                None => extension_dtype(array, descriptor)?,
+            };
+            if (*fields).descriptor != descriptor {
+                return Err(refusal(
+                    "the array's dtype changed while it was read; do not change it from another thread",
+                ));
+            }
+            let rank = (*fields).rank as usize;
+            let per_axis =
+                |values| if rank == 0 { &[] } else { slice::from_raw_parts(values, rank) };
+            let description = Strided {
+                data: (*fields).data,
+                device: Device::CPU,
+                stored: (
+                    dtype,
+                    typestr::is_foreign_order((*descriptor).byte_order as u8) && dtype.size() > 1,
+                ),
+                shape: per_axis((*fields).shape),
+                byte_strides: Some(per_axis((*fields).byte_strides)),
+                readonly: (*fields).flags & (WRITEABLE | WARN_ON_WRITE) != WRITEABLE,
+            };
+            Ok(description.into_source(owner::holding(array.clone()))?)
+        }
+    }
+
+    /// Whether `object` is an array whose memory nothing but the caller's one reference leads to.
+    pub(crate) fn is_sole_holder(&self, object: &Bound<'_, PyAny>) -> bool {
+        let mut link = object.as_ptr();
+        // SAFETY: each link is checked to be an array, and keeps its base alive.
+        unsafe {
+            while !link.is_null() && self.is_array(link) && ffi::Py_REFCNT(link) == 1 {
+                let fields = link.cast::<Array>();
+                if (*fields).flags & OWNS_DATA != 0 {
+                    return true;
+                }
+                link = (*fields).base;
+            }
+        }
+        false
+    }
+
+    /// # Safety
+    /// `object` must be live.
+    #[inline(always)]
+    unsafe fn is_array(&self, object: *mut PyObject) -> bool {
+        // SAFETY: both objects are live.
+        unsafe { ffi::PyObject_TypeCheck(object, self.array_type.as_ptr().cast()) != 0 }
+    }
+
+    /// An array over a host tensor whose data type NumPy holds. `hold` makes the array's base, which
+    /// must keep the tensor.
+    #[inline]
+    pub(crate) fn array_over<'py>(
+        &self,
+        py: Python<'py>,
+        tensor: Tensor,
+        hold: impl FnOnce(Tensor) -> PyResult<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        tensor.require_host()?;
+        let descriptor = self.descriptor(py, tensor.dtype())?.clone_ref(py);
+        let size = tensor.dtype().size() as isize;
+        let mut byte_strides = PerAxis::new();
+        byte_strides.extend(tensor.strides().iter().map(|stride| stride.wrapping_mul(size)));
+        // Given NULL, NumPy would allocate.
+        let data = NonNull::new(tensor.data_ptr().cast()).unwrap_or(NonNull::<u128>::dangling());
+        // SAFETY: the arguments describe the tensor, which becomes the array's base and so outlives
+        // it. Each call takes over one reference, also when it fails.
+        unsafe {
+            let array = (self.new_from_descr)(
+                self.array_type.as_ptr().cast(),
+                descriptor.into_ptr(),
+                tensor.ndim() as c_int,
+                tensor.shape().as_ptr().cast(),
+                byte_strides.as_ptr(),
+                data.as_ptr().cast(),
+                if tensor.is_readonly() { 0 } else { WRITEABLE },
+                ptr::null_mut(),
+            );
+            let array = Bound::from_owned_ptr_or_err(py, array)?;
+            if (self.set_base_object)(array.as_ptr(), hold(tensor)?.into_ptr()) != 0 {
+                return Err(PyErr::fetch(py));
+            }
+            Ok(array)
+        }
+    }
+}
+
+/// Takes the NumPy array that a method of `object` returns.
+pub(crate) fn take_method_result(object: &Bound<'_, PyAny>, method: &str) -> PyResult<Source> {
+    Api::get(object.py())?.take(&object.call_method0(method)?)
+}
+
+#[inline]
+fn built_in_dtype(number: c_int) -> Option<DType> {
+    let is_long_wide = size_of::<c_long>() == 8;
+    Some(match number {
+        0 => DType::BOOL,
+        1 => DType::I8,
+        2 => DType::U8,
+        3 => DType::I16,
+        4 => DType::U16,
+        7 if is_long_wide => DType::I64,
+        8 if is_long_wide => DType::U64,
+        5 | 7 => DType::I32,
+        6 | 8 => DType::U32,
+        9 => DType::I64,
+        10 => DType::U64,
+        11 => DType::F32,
+        12 => DType::F64,
+        14 => DType::COMPLEX64,
+        15 => DType::COMPLEX128,
+        23 => DType::F16,
+        _ => return None,
+    })
+}
+
+/// One of ml_dtypes' types, or else a refusal that names the kind of array.
+///
+/// # Safety
+/// `descriptor` must be that of `array`.
+unsafe fn extension_dtype(
+    array: &Bound<'_, PyAny>,
+    descriptor: *mut Descriptor,
+) -> PyResult<DType> {
+    let py = array.py();
+    // SAFETY: the array keeps its descriptor alive.
+    let (dtype, kind) =
+        unsafe { (Bound::from_borrowed_ptr(py, descriptor.cast()), (*descriptor).kind as u8) };
+    let scalar_type = dtype.getattr("type")?.cast_into::<PyType>()?;
+    // MegEngine registers a bfloat16 of its own, with the same bits.
+    let name = scalar_type.name()?.to_string();
+    let is_trusted = name == "bfloat16" || scalar_type.module()? == "ml_dtypes";
+    match typestr::from_numpy_name(&name) {
+        Some(ours) if is_trusted && dtype.getattr("itemsize")?.eq(ours.size())? => Ok(ours),
+        _ => {
+            Err(typestr::unsupported(if is_trusted { 0 } else { kind }, &format!("dtype {dtype}")))
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Memory described the NumPy way, with strides in bytes.
+
+use crate::copy::Encoding;
+use crate::handover::Source;
+use crate::layout::{LayoutSink, check_rank};
+use crate::python::values::typestr::Stored;
+use crate::storage::{Description, Draft, Owner};
+use crate::{DType, Device, Result, Tensor};
+
+pub(crate) struct Strided<'a> {
+    pub data: *mut u8,
+    pub device: Device,
+    pub stored: Stored,
+    pub shape: &'a [isize],
+    /// As long as the shape; `None` for row-major order.
+    pub byte_strides: Option<&'a [isize]>,
+    pub readonly: bool,
+}
+
+impl Strided<'_> {
+    /// Validates the description like any import.
+    ///
+    /// # Safety
+    /// If the description is valid, `owner` must keep the memory that it describes alive.
+    #[inline(always)]
+    pub(crate) unsafe fn into_source(self, owner: Owner) -> Result<Source> {
+        let Self { data, device, stored: (dtype, swapped), shape, byte_strides, readonly } = self;
+        check_rank(shape.len())?;
+        let size = dtype.size() as isize;
+        debug_assert!(dtype.size().is_power_of_two());
+
+        let (mut layout, mut is_byte_strided) = (Draft::with_capacity(shape.len()), false);
+        if let Some(byte_strides) = byte_strides {
+            for (&extent, &stride) in shape.iter().zip(byte_strides) {
+                is_byte_strided |= extent > 1 && stride & (size - 1) != 0;
+                layout.push((extent as usize, stride >> size.trailing_zeros()));
+            }
+            is_byte_strided = is_byte_strided && !layout.layout().is_empty();
+            if is_byte_strided {
+                layout.axes_mut().1.copy_from_slice(byte_strides);
+            }
+        } else {
+            layout.set_contiguous(bytemuck::cast_slice(shape));
+        }
+
+        let shown = if is_byte_strided { DType::U8 } else { dtype };
+        let description = Description { data, byte_offset: 0, device, dtype: shown, readonly };
+        // SAFETY: the caller vouches for the memory.
+        let tensor = unsafe { Tensor::validated(layout, description, owner) }?;
+        let encoding =
+            Encoding { swapped, byte_strided: is_byte_strided.then_some(dtype), ..Encoding::PLAIN };
+        Ok(Source { encoding, ..tensor.into() })
+    }
+}

@@ -1,0 +1,115 @@
+//! Data types as Python names them, and the class of `Tensor.dtype`.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyString, PyType};
+
+use super::errors::{type_name, with_operation_name, wrong_type};
+use super::typestr;
+use crate::{DType, Error, ErrorKind};
+
+/// A name, or a dtype of ours, NumPy, torch or a framework that borrows NumPy's.
+pub(crate) fn parse(object: &Bound<'_, PyAny>) -> PyResult<DType> {
+    let py = object.py();
+    if let Ok(name) = object.cast::<PyString>() {
+        return Ok(name.to_string_lossy().parse()?);
+    }
+    if let Ok(ours) = object.cast::<PyDType>() {
+        return Ok(ours.get().0);
+    }
+    let unknown = |name: String| Error::from(ErrorKind::UnknownDType { name });
+    let name = match object.cast::<PyType>() {
+        Ok(class) if class.is(py.get_type::<PyBool>()) => return Ok(DType::BOOL),
+        Ok(class) if class.is(py.get_type::<PyInt>()) => return Ok(DType::I64),
+        Ok(class) if class.is(py.get_type::<PyFloat>()) => return Ok(DType::F64),
+        Ok(class) if class.is(py.get_type::<PyComplex>()) => return Ok(DType::COMPLEX128),
+        Ok(class) => class.name()?.to_string(),
+        Err(_) => match object.getattr_opt(intern!(py, "name"))? {
+            Some(name)
+                if object
+                    .getattr_opt("isnative")?
+                    .is_none_or(|native| native.is_truthy().unwrap_or(false)) =>
+            {
+                name.str()?.to_string()
+            }
+            Some(_) => return Err(unknown(object.str()?.to_string()).into()),
+            None if type_name(object) == "torch.dtype" => {
+                return Ok(object.str()?.to_string().trim_start_matches("torch.").parse()?);
+            }
+            // That of another copy of this crate.
+            None if type_name(object) == "dlbridge.DType" => {
+                return parse(&object.call_method0("__reduce__")?.get_item(1)?.get_item(0)?);
+            }
+            None => return Err(wrong_type(object, "a dtype or its name")),
+        },
+    };
+    let name = match name.as_str() {
+        "bool_" => "bool",
+        "longlong" => "int64",
+        "ulonglong" => "uint64",
+        name => name,
+    };
+    Ok(typestr::from_numpy_name(name).ok_or_else(|| unknown(name.into()))?)
+}
+
+/// The type of a tensor's elements. It prints as its NumPy or ml_dtypes name, and equals that name
+/// and the matching NumPy and torch dtypes.
+#[pyclass(frozen, name = "DType", module = "dlbridge")]
+pub(crate) struct PyDType(pub DType);
+
+#[pymethods]
+impl PyDType {
+    #[new]
+    #[pyo3(signature = (dtype, /))]
+    fn new(dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+        with_operation_name("DType", || parse(dtype).map(Self))
+    }
+
+    /// The bits that one element takes, lanes and padding included.
+    #[getter]
+    fn bits(&self) -> usize {
+        self.0.bits()
+    }
+
+    /// How many scalars make one element.
+    #[getter]
+    fn lanes(&self) -> u16 {
+        self.0.lanes()
+    }
+
+    /// Whether elements narrower than a byte have a byte each, as in ml_dtypes.
+    #[getter]
+    fn padded(&self) -> bool {
+        self.0.is_padded()
+    }
+
+    /// Lets `isinstance` take this for the class that all copies of the crate agree on.
+    #[cfg(not(feature = "extension"))]
+    #[getter]
+    fn __class__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        crate::python::siblings::agree_on(intern!(py, "DType"), || {
+            Ok(py.get_type::<Self>().into_any())
+        })
+    }
+
+    fn __str__(&self) -> String {
+        self.0.unpadded().to_string()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("dlbridge.DType('{}')", self.0)
+    }
+
+    fn __eq__(&self, other: &Bound<'_, PyAny>) -> bool {
+        let is_name = other.is_instance_of::<PyString>();
+        parse(other).is_ok_and(|other| other == self.0 || is_name && other == self.0.unpadded())
+    }
+
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        PyString::new(py, &self.__str__()).hash()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
+        Ok((this.getattr("__class__")?, (this.get().0.to_string(),)))
+    }
+}

@@ -1,0 +1,58 @@
+//! A tensor's elements as Python numbers and lists.
+//!
+//! These use the C API directly, because PyO3's constructors panic when memory runs out.
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+use crate::storage::try_with_capacity;
+use crate::{Scalar, Tensor};
+
+fn number(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
+    // SAFETY: each call returns a new reference, or NULL with an exception set.
+    unsafe {
+        let object = match value {
+            Scalar::Bool(value) => ffi::PyBool_FromLong(value.into()),
+            Scalar::Float(value) => ffi::PyFloat_FromDouble(value),
+            Scalar::Complex(value) => ffi::PyComplex_FromDoubles(value.re, value.im),
+            Scalar::Int(value) => match i64::try_from(value) {
+                Ok(value) => ffi::PyLong_FromLongLong(value),
+                Err(_) => return Ok(value.into_pyobject(py)?.into_any()),
+            },
+        };
+        Bound::from_owned_ptr_or_err(py, object)
+    }
+}
+
+fn nest<'py>(
+    py: Python<'py>,
+    shape: &[usize],
+    values: &mut impl Iterator<Item = Scalar>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let Some((&extent, inner)) = shape.split_first() else {
+        return number(py, values.next().expect("there is a value for each index"));
+    };
+    py.check_signals()?;
+    // SAFETY: each slot of the new list is given a reference once. A list that is dropped half
+    // filled is valid, and nobody else has seen it.
+    unsafe {
+        let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(extent as isize))?;
+        for position in 0..extent as isize {
+            ffi::PyList_SetItem(list.as_ptr(), position, nest(py, inner, values)?.into_ptr());
+        }
+        Ok(list)
+    }
+}
+
+/// Nested lists of a host tensor's values, with one more level for the lanes of a vector.
+pub(crate) fn to_list<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let lanes = Some(usize::from(tensor.dtype().lanes())).filter(|&lanes| lanes > 1);
+    let shape: Vec<_> = tensor.shape().iter().copied().chain(lanes).collect();
+    // A broadcast can have more entries than memory has room for. Find that out before filling it.
+    let entries = shape
+        .iter()
+        .take_while(|&&extent| extent > 0)
+        .fold(1usize, |len, &extent| len.saturating_mul(extent));
+    std::hint::black_box(try_with_capacity::<usize>(entries)?);
+    nest(py, &shape, &mut tensor.scalars()?)
+}

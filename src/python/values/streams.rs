@@ -1,0 +1,47 @@
+//! CUDA streams as Python names them.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::errors::{raise, wrong_type};
+use crate::cuda::Stream;
+
+/// The array API's number for "do not order anything".
+pub(crate) const UNORDERED: isize = -1;
+
+/// An array API stream number, or the number of a framework's stream object.
+pub(crate) fn number(object: &Bound<'_, PyAny>) -> PyResult<isize> {
+    if let Ok(number) = object.extract() {
+        return Ok(number);
+    }
+    let py = object.py();
+    let handle = match object.getattr_opt(intern!(py, "__cuda_stream__"))? {
+        Some(protocol) if protocol.is_callable() => Some(protocol.call0()?.get_item(1)?),
+        _ => object
+            .getattr_opt(intern!(py, "cuda_stream"))?
+            .or(object.getattr_opt(intern!(py, "ptr"))?),
+    };
+    let handle = handle.and_then(|handle| handle.extract::<isize>().ok());
+    // As a handle, 0 is the default stream.
+    Ok(handle.ok_or_else(|| wrong_type(object, "a stream or its number"))?.max(1))
+}
+
+/// The CUDA stream with this array API number, or `None` for -1.
+pub(crate) fn from_number(number: isize) -> PyResult<Option<Stream>> {
+    match number {
+        UNORDERED => Ok(None),
+        // SAFETY: the driver cannot validate a handle, so by the protocol the caller vouches for it.
+        1.. => Ok(Some(unsafe {
+            Stream::from_raw(std::ptr::with_exposed_provenance_mut(number as usize))
+        })),
+        _ => Err(raise::<PyValueError>(format!(
+            "{number} is not a CUDA stream; pass 1 for the legacy default stream, 2 for the per-thread one, or a handle"
+        ))),
+    }
+}
+
+/// The stream of a framework's stream object.
+pub(crate) fn of_object(object: &Bound<'_, PyAny>) -> PyResult<Stream> {
+    Ok(from_number(number(object)?)?.unwrap_or(Stream::LEGACY))
+}
