@@ -38,7 +38,8 @@ def test_two_extensions_and_the_package_agree(order):
         for tensor in early + late:
             assert isinstance(tensor, dlbridge.Tensor) and isinstance(tensor.T, dlbridge.Tensor)
             assert isinstance(tensor.dtype, dlbridge.DType)
-            assert tensor.dtype == dlbridge.DType("float32") == tensor.dtype != dlbridge.DType("int8")
+            assert tensor.dtype == dlbridge.DType("float32") == tensor.dtype
+            assert tensor.dtype != dlbridge.DType("int8")
             assert dlbridge.zeros(1, pickle.loads(pickle.dumps(tensor.dtype))).dtype == tensor.dtype
             assert dlbridge.framework_of(tensor) == "dlbridge"
             assert probes.plain(tensor).data_ptr == x.ctypes.data

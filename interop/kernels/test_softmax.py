@@ -140,7 +140,7 @@ def test_the_manual_shows_these_kernels():
 @pytest.mark.skipif("torch" not in FRAMEWORKS, reason="needs torch and JAX")
 class TestWithTorch:
     def test_the_demo_shows_each_type(self, capsys):
-        runpy.run_path(EXAMPLES / "one_kernel.py", run_name="__main__")
+        runpy.run_path(str(EXAMPLES / "one_kernel.py"), run_name="__main__")
         results = [line.split("gives ")[1] for line in capsys.readouterr().out.splitlines()]
         assert [result.split("(")[0] for result in results] == ["tensor", "array", "Array"]
 

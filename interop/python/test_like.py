@@ -169,7 +169,8 @@ def test_a_name_that_could_be_registered_still_can():
     program = """
         import dlbridge
         dlbridge.register("dlbridge", lambda tensor: "mine")
-        print(dlbridge.convert([1], "dlbridge"), type(dlbridge.convert([1], like=dlbridge.zeros(1))))
+        own = dlbridge.convert([1], like=dlbridge.zeros(1))
+        print(dlbridge.convert([1], "dlbridge"), type(own))
     """
     assert run_python(program) == "mine <class 'dlbridge.Tensor'>"
 

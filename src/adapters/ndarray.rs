@@ -231,7 +231,7 @@ impl Elements {
     /// The elements must last until `owner` is dropped, and be writable unless the flags say not.
     unsafe fn owned_by(self, owner: Owner) -> Result<Tensor> {
         // SAFETY: the caller vouches for the elements.
-        unsafe { Tensor::validated(self.layout, self.description, owner) }
+        unsafe { Tensor::validated(self.layout, self.description, || owner) }
     }
 }
 

@@ -62,23 +62,23 @@ impl Tensor {
         // SAFETY: the caller vouches for the arrays and for the memory.
         unsafe {
             let (layout, description) = read(raw, dialect)?;
-            Self::validated(layout, description, owner)
+            Self::validated(layout, description, || owner)
         }
     }
 
     /// The checks of every import, made on our own copy of the axes.
     ///
     /// # Safety
-    /// If the tensor is valid, its elements must last until `owner` is dropped.
+    /// If the tensor is valid, its elements must last until what `owner` gives is dropped.
     #[inline(always)]
     pub(crate) unsafe fn validated(
         layout: Draft,
         tensor: Description,
-        owner: Owner,
+        owner: impl FnOnce() -> Owner,
     ) -> Result<Self> {
         let tensor = validate(layout.layout(), tensor)?;
         // SAFETY: the layout is valid, and the caller vouches for the memory.
-        Ok(Self { block: unsafe { layout.finish(tensor, owner) } })
+        Ok(Self { block: unsafe { layout.finish(tensor, owner()) } })
     }
 
     /// Like [`adopt`](Self::adopt), for the contents of a versioned managed tensor.

@@ -140,28 +140,35 @@ fn check_shape(shape: &[usize], dtype: DType) -> Result<usize> {
 /// Distances are bounded in bits, so that no later arithmetic on packed elements can overflow.
 #[inline(always)]
 fn check_span(layout: Layout<'_>, tensor: Description) -> Result<()> {
-    let Description { data, byte_offset, device, dtype, .. } = tensor;
+    let Description { data, byte_offset, device, .. } = tensor;
     if data.is_null() {
         return Err(invalid(format!(
             "shape {:?} has elements, but the data is NULL",
             layout.shape
         )));
     }
-    let (base, lowest) = if device.is_addressable() { (data.addr(), 1) } else { (0, 0) };
-    let fits = || {
-        let (low, high) = layout.span()?;
-        let bits = dtype.bits() as isize;
-        let (low, end) = (low.checked_mul(bits)?, high.checked_add(1)?.checked_mul(bits)?);
-        end.checked_sub(low)?;
-        let first = base.checked_add(byte_offset as usize)?;
-        first.checked_add((end as usize).div_ceil(8))?;
-        first.checked_add_signed(low >> 3).filter(|&start| start >= lowest)
-    };
-    fits().map(drop).ok_or_else(|| {
-        invalid(format!(
-            "shape {:?} with strides {:?} and byte_offset {byte_offset} reaches outside any \
-             possible buffer",
-            layout.shape, layout.strides
-        ))
-    })
+    match start_of(layout, tensor) {
+        Some(start) if start > 0 || !device.is_addressable() => Ok(()),
+        _ => Err(out_of_reach(layout, byte_offset)),
+    }
+}
+
+/// The position of the lowest byte, if neither that nor any other overflows.
+#[inline(always)]
+fn start_of(layout: Layout<'_>, tensor: Description) -> Option<usize> {
+    let ((low, high), bits) = (layout.span()?, tensor.dtype.bits() as isize);
+    let (low, end) = (low.checked_mul(bits)?, high.checked_add(1)?.checked_mul(bits)?);
+    end.checked_sub(low)?;
+    let base = if tensor.device.is_addressable() { tensor.data.addr() } else { 0 };
+    let first = base.checked_add(tensor.byte_offset as usize)?;
+    first.checked_add((end as usize).div_ceil(8))?;
+    first.checked_add_signed(low >> 3)
+}
+
+#[cold]
+fn out_of_reach(Layout { shape, strides }: Layout<'_>, byte_offset: u64) -> Error {
+    invalid(format!(
+        "shape {shape:?} with strides {strides:?} and byte_offset {byte_offset} reaches outside \
+         any possible buffer"
+    ))
 }

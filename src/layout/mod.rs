@@ -125,12 +125,14 @@ impl<'a> Layout<'a> {
 
     /// The least and greatest offsets of a non-empty layout, or `None` if they overflow. Unlike
     /// the other methods, this one may be asked before the layout is known to be valid.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span(self) -> Option<(isize, isize)> {
-        self.moving_axes().try_fold((0isize, 0isize), |(low, high), (extent, stride)| {
-            let reach = stride.checked_mul(extent as isize - 1)?;
-            Some((low.checked_add(reach.min(0))?, high.checked_add(reach.max(0))?))
-        })
+        let (mut low, mut high) = (0isize, 0isize);
+        for (extent, stride) in self.axes() {
+            let reach = stride.checked_mul(extent.saturating_sub(1) as isize)?;
+            (low, high) = (low.checked_add(reach.min(0))?, high.checked_add(reach.max(0))?);
+        }
+        Some((low, high))
     }
 }
 

@@ -88,10 +88,12 @@ impl Layout<'_> {
     /// Whether two indices name the same element, as after a broadcast.
     ///
     /// Hand-made strides so tangled that a million steps do not settle it count as overlapping.
+    #[inline]
     pub fn is_self_overlapping(self) -> bool {
-        if self.is_contiguous() {
-            return false;
-        }
+        !self.is_contiguous() && self.repeats_an_element()
+    }
+
+    fn repeats_an_element(self) -> bool {
         if self.moving_axes().any(|(_, stride)| stride == 0) {
             return true;
         }

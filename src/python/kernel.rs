@@ -1,5 +1,6 @@
 //! The arguments of a kernel that Python calls.
 
+use std::borrow::Cow;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -33,30 +34,56 @@ pub(super) struct Argument {
 impl Argument {
     #[inline(always)]
     pub(super) fn input(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let source = import::array_like(object, Options::default())?;
-        let is_private = !source.is_plain() || matches!(source.sharing, Sharing::Copied(_));
-        let tensor = into_plain_tensor(object.py(), source, Request::new())?;
-        // A write to a private copy would be lost.
-        Self::new(object, if is_private { tensor.to_readonly() } else { tensor }, Access::Input)
+        /// Read-only, because a write to it would be lost.
+        #[cold]
+        fn private_copy(py: Python<'_>, source: Source) -> PyResult<Tensor> {
+            Ok(into_plain_tensor(py, source, Request::new())?.to_readonly())
+        }
+        let origin = Origin::of(object)?;
+        let tensor = import::with_array_like(
+            object,
+            origin,
+            Options::default(),
+            #[inline(always)]
+            |source| {
+                let source = source?;
+                let is_shared = source.is_plain() && !matches!(source.sharing, Sharing::Copied(_));
+                if is_shared { Ok(source.tensor) } else { private_copy(object.py(), source) }
+            },
+        )?;
+        Self::new(object.py(), origin, tensor, Access::Input)
     }
 
     #[inline(always)]
     pub(super) fn output(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let origin = Origin::of(object)?;
         let options = Options { copies: Copies::Forbidden, ..Options::default() };
-        let source = import::array_like(object, options)
-            .map_err(|error| as_output_error(object.py(), error))?;
-        if !source.is_plain()
-            || source.sharing != Sharing::Borrowed
-            || source.tensor.require_writable().is_err()
-        {
-            return Err(not_writable(&source));
-        }
-        Self::new(object, source.tensor, Access::Output)
+        let tensor = import::with_array_like(
+            object,
+            origin,
+            options,
+            #[inline(always)]
+            |source| {
+                let source = source.map_err(|error| as_output_error(object.py(), error))?;
+                let is_own = source.is_plain() && matches!(source.sharing, Sharing::Borrowed);
+                if is_own && source.tensor.require_writable().is_ok() {
+                    Ok(source.tensor)
+                } else {
+                    Err(not_writable(source))
+                }
+            },
+        )?;
+        Self::new(object.py(), origin, tensor, Access::Output)
     }
 
     #[inline(always)]
-    fn new(object: &Bound<'_, PyAny>, tensor: Tensor, access: Access) -> PyResult<Self> {
-        let (py, origin, mut stream) = (object.py(), Origin::of(object)?, None);
+    fn new(
+        py: Python<'_>,
+        origin: &'static Origin,
+        tensor: Tensor,
+        access: Access,
+    ) -> PyResult<Self> {
+        let mut stream = None;
         if tensor.device().has_streams() {
             stream = origin.current_stream(py, tensor.device())?;
             stream.map_or(Ok(()), |stream| tensor.order_before(stream))?;
@@ -92,8 +119,8 @@ fn as_output_error(py: Python<'_>, error: PyErr) -> PyErr {
 }
 
 #[cold]
-fn not_writable(source: &Source) -> PyErr {
-    match Decision::new(&Target::ANYTHING, source, Request::new()) {
+fn not_writable(source: Source) -> PyErr {
+    match Decision::new(&Target::ANYTHING, &source, Request::new()) {
         Err(error) => error.into(),
         Ok(decision) if decision.copies() => {
             cannot_write(&format!("it would go to a copy: {decision}"))
@@ -116,8 +143,9 @@ pub(super) fn allocate(
     contents: Contents,
 ) -> PyResult<Tensor> {
     let Placement { dtype, device, .. } = placement;
-    if let Some((api, _)) = origin.exchange.filter(|&(_, package)| package != "dlbridge")
-        && let Some(mut tensor) = api.allocate(py, shape, dtype, device)?
+    if let Some(api) = origin.allocator_of(dtype)
+        // Only of a framework that has a profile do we know that its memory has no Python object.
+        && let Some(mut tensor) = api.allocate(py, shape, dtype, device, origin.profile.is_some())?
     {
         // Packed elements are written by changing part of a byte, which reads the rest of it.
         if contents == Contents::Zeros || dtype.lane().bits() < 8 {
@@ -345,8 +373,8 @@ impl<'py> Out<'py> {
     #[inline]
     pub unsafe fn assume_exclusive(&mut self) -> PyResult<TensorMut<'_>> {
         self.argument.origin.note_write(&self.object)?;
-        // SAFETY: the caller vouches that nothing else uses the memory.
-        Ok(unsafe { self.tensor().assume_exclusive() }?)
+        // It was found writable when it was taken, and the caller vouches for the rest.
+        Ok(TensorMut { tensor: Cow::Borrowed(self.tensor()) })
     }
 
     /// The object that the caller passed.

@@ -1,9 +1,10 @@
 //! The memory that kernels are using, so that no write goes to what one of them reads.
 //!
 //! All copies of the crate keep one table, through the functions of the first that needed it. So the
-//! `repr(C)` types here can never change.
+//! signatures in [`Registry`] can never change.
 
 use std::ffi::CStr;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -30,7 +31,6 @@ pub(super) enum Access {
 }
 
 #[derive(Clone, Copy)]
-#[repr(C)]
 struct Claim {
     /// From the lowest byte to just past the highest.
     start: usize,
@@ -40,22 +40,16 @@ struct Claim {
     access: Access,
 }
 
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Ticket {
-    table: *const Mutex<Table>,
-    /// Twice the claim's position, plus 1 if it writes.
-    place: usize,
-}
-
-// SAFETY: a claim's tensor is immutable, and a table is never freed.
+// SAFETY: a claim's tensor is immutable.
 unsafe impl Send for Claim {}
-// SAFETY: as above.
-unsafe impl Send for Ticket {}
-// SAFETY: as above.
-unsafe impl Sync for Ticket {}
 
-#[repr(C, u32)]
+/// The number of the table in the high half, and in the low half twice the claim's position, plus 1 if
+/// it writes.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Ticket(NonZeroU64);
+
+#[repr(C, u64)]
 enum Answer {
     Granted(Ticket),
     InTheWay(Access),
@@ -63,22 +57,22 @@ enum Answer {
 
 #[repr(C)]
 struct Registry {
-    /// The claim's tensor must last until a ticket that is granted has been released.
-    acquire: unsafe extern "C" fn(&Claim) -> Answer,
+    /// Takes the fields of a [`Claim`], whose tensor must last until a ticket has been released.
+    acquire: unsafe extern "C" fn(usize, usize, *const DLTensor, DlpackFlags, Access) -> Answer,
     release: unsafe extern "C" fn(Ticket),
 }
 
 impl Claim {
     #[inline]
-    fn clashes_with(&self, other: &Self) -> bool {
+    fn clashes_with(&self, other: Self) -> bool {
         let may_race = self.access == Access::Assignment && other.access == Access::Assignment;
         self.start < other.end && other.start < self.end && !may_race && self.shares_a_byte(other)
     }
 
     #[cold]
-    fn shares_a_byte(&self, other: &Self) -> bool {
+    fn shares_a_byte(self, other: Self) -> bool {
         // SAFETY: a tensor lasts as long as its claim, and no elements are touched.
-        let tensor = |claim: &Self| unsafe { Tensor::from_unowned(&*claim.tensor, claim.flags) };
+        let tensor = |claim: Self| unsafe { Tensor::from_unowned(&*claim.tensor, claim.flags) };
         match [self, other].map(tensor) {
             [Ok(ours), Ok(theirs)] => ours.overlaps(&theirs),
             _ => true,
@@ -117,40 +111,57 @@ impl Claims {
     }
 
     #[inline]
-    fn clash_with(&self, claim: &Claim) -> Option<Access> {
+    fn clash_with(&self, claim: Claim) -> Option<Access> {
         Some(self.places.iter().flatten().find(|held| held.clashes_with(claim))?.access)
     }
 }
 
-/// The claims that read, and those that write.
-type Table = [Claims; 2];
+struct Table {
+    /// One more in each forked child, so that it ignores its parent's tickets.
+    number: NonZeroU32,
+    /// The claims that read, and those that write.
+    claims: Mutex<[Claims; 2]>,
+}
 
-static TABLE: AtomicPtr<Mutex<Table>> = AtomicPtr::new(ptr::null_mut());
+static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
+
+#[inline]
+fn table() -> Option<&'static Table> {
+    // SAFETY: only leaked tables are stored.
+    unsafe { TABLE.load(Ordering::Acquire).as_ref() }
+}
 
 /// Also for a forked child, which has neither the threads that held claims nor one that held the lock.
 #[pyfunction]
 fn start_table() {
-    TABLE.store(Box::into_raw(Box::default()), Ordering::Release);
+    let number = table().map_or(NonZeroU32::MIN, |old| old.number.saturating_add(1));
+    TABLE.store(Box::leak(Box::new(Table { number, claims: Mutex::default() })), Ordering::Release);
 }
 
-unsafe extern "C" fn acquire(claim: &Claim) -> Answer {
-    let current = TABLE.load(Ordering::Acquire);
-    // SAFETY: a table was started before these functions were published, and none is freed.
-    let mut table = unsafe { &*current }.lock().unwrap_or_else(PoisonError::into_inner);
-    let writes = claim.access != Access::Input;
-    let rivals = if writes { &table[..] } else { &table[1..] };
-    if let Some(rival) = rivals.iter().find_map(|claims| claims.clash_with(claim)) {
+unsafe extern "C" fn acquire(
+    start: usize,
+    end: usize,
+    tensor: *const DLTensor,
+    flags: DlpackFlags,
+    access: Access,
+) -> Answer {
+    let table = table().expect("one is started before this function is published");
+    let mut claims = table.claims.lock().unwrap_or_else(PoisonError::into_inner);
+    let (claim, writes) = (Claim { start, end, tensor, flags, access }, access != Access::Input);
+    let rivals = if writes { &claims[..] } else { &claims[1..] };
+    if let Some(rival) = rivals.iter().find_map(|rivals| rivals.clash_with(claim)) {
         return Answer::InTheWay(rival);
     }
-    let place = 2 * table[usize::from(writes)].insert(*claim) + usize::from(writes);
-    Answer::Granted(Ticket { table: current, place })
+    let place = 2 * claims[usize::from(writes)].insert(claim) as u64 + u64::from(writes);
+    let first =
+        NonZeroU64::from(table.number).saturating_mul(const { NonZeroU64::new(1 << 32).unwrap() });
+    Answer::Granted(Ticket(first | place))
 }
 
-unsafe extern "C" fn release(Ticket { table, place }: Ticket) {
-    if table == TABLE.load(Ordering::Acquire) {
-        // SAFETY: no table is freed.
-        unsafe { &*table }.lock().unwrap_or_else(PoisonError::into_inner)[place % 2]
-            .remove(place / 2);
+unsafe extern "C" fn release(Ticket(ticket): Ticket) {
+    let (number, place) = ((ticket.get() >> 32) as u32, ticket.get() as u32 as usize);
+    if let Some(table) = table().filter(|table| table.number.get() == number) {
+        table.claims.lock().unwrap_or_else(PoisonError::into_inner)[place % 2].remove(place / 2);
     }
 }
 
@@ -191,17 +202,11 @@ impl Leased {
     #[inline(always)]
     pub(super) fn new(py: Python<'_>, tensor: Tensor, access: Access) -> PyResult<Self> {
         let Some(bytes) = tensor.span_in_bytes() else { return Ok(Self { tensor, ticket: None }) };
-        let flags = tensor.block.description().flags();
-        let claim = Claim {
-            start: bytes.start,
-            end: bytes.end,
-            tensor: tensor.as_dl_tensor(),
-            flags,
-            access,
-        };
-        let registry = registry(py)?;
+        let (registry, flags) = (registry(py)?, tensor.block.description().flags());
         // SAFETY: the result holds the tensor's header until it has released the ticket.
-        match unsafe { (registry.acquire)(&claim) } {
+        match unsafe {
+            (registry.acquire)(bytes.start, bytes.end, tensor.as_dl_tensor(), flags, access)
+        } {
             Answer::Granted(ticket) => Ok(Self { tensor, ticket: Some((registry, ticket)) }),
             Answer::InTheWay(rival) => Err(in_use(access, rival)),
         }

@@ -131,6 +131,7 @@ impl Tensor {
     ///
     /// # Errors
     /// One error that lists all that are not.
+    #[inline]
     pub fn check(&self, needs: &Needs<'_>) -> Result<()> {
         let fits = |shape: &[isize]| {
             let extent_fits = |(&wanted, &extent)| wanted == -1 || wanted as usize == extent;

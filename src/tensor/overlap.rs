@@ -36,10 +36,12 @@ impl Tensor {
     /// or on a device without them, offsets into the buffer.
     #[inline]
     pub(crate) fn span_in_bytes(&self) -> Option<Range<usize>> {
-        if self.is_empty() {
-            return None;
+        let (mut low, mut high) = (0isize, 0isize);
+        for (extent, stride) in self.layout().axes() {
+            // The strides before an empty axis can be anything.
+            let reach = stride.wrapping_mul(extent.checked_sub(1)? as isize);
+            (low, high) = (low.wrapping_add(reach.min(0)), high.wrapping_add(reach.max(0)));
         }
-        let (low, high) = self.layout().span().expect("checked when the tensor was made");
         let (first, bits) = (self.position(), self.dtype().bits() as isize);
         let at = |bits: isize| first.wrapping_add_signed(bits >> 3);
         Some(at(low * bits)..at((high + 1) * bits - 1).wrapping_add(1))

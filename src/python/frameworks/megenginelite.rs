@@ -7,7 +7,6 @@ use pyo3::types::IntoPyDict;
 
 use super::profile::{Audience, Deliver, Intake, Parcel, Profile, Receiver, always_on_cpu};
 use crate::handover::Source;
-use crate::python::owner;
 use crate::python::protocols::strided::Strided;
 use crate::python::values::arguments;
 use crate::python::values::errors::refusal;
@@ -65,7 +64,7 @@ fn take(lite: &Bound<'_, PyAny>) -> PyResult<Source> {
         readonly: false,
     };
     // SAFETY: a continuous host tensor has its elements at that address, and the holder keeps them.
-    Ok(unsafe { description.into_source(owner::holding(holder.into_any())) }?)
+    Ok(unsafe { description.into_source(&holder) }?)
 }
 
 fn new_lite<'py>(

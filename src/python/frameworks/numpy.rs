@@ -18,7 +18,7 @@ use crate::{DType, Decision, DeviceKind, MAX_RANK, Strides, Target};
 pub(super) static PROFILE: Profile = Profile {
     package: "numpy",
     sources: &[
-        ("ndarray", Intake::With(take)),
+        ("ndarray", Intake::NumPy),
         ("generic", Intake::With(take_scalar)),
         (
             "MaskedArray",
@@ -54,13 +54,6 @@ pub(crate) static RECEIVER: Receiver = Receiver {
     fallback: None,
     deliver: Deliver::With(deliver),
 };
-
-fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
-    if origin.is_customised {
-        return origin.take_by_dlpack(array, options);
-    }
-    Api::get(array.py())?.take(array)
-}
 
 fn take_scalar(scalar: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<Source> {
     Ok(numpy::take_method_result(scalar, "__array__")?

@@ -6,7 +6,7 @@ use crate::cuda::Stream;
 use crate::handover::Source;
 use crate::python::protocols::exchange::ExchangeApi;
 use crate::python::protocols::{Options, dlpack};
-use crate::{Decision, Device, Request, Target, Tensor};
+use crate::{DType, Decision, Device, Request, Target, Tensor};
 
 /// Something done with one of a framework's arrays.
 type OfArray<T> = fn(&Bound<'_, PyAny>) -> PyResult<T>;
@@ -49,6 +49,9 @@ pub(super) fn always_on_cpu(_: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
 /// How instances of a class, and of its subclasses, are taken.
 pub(crate) enum Intake {
     With(fn(&Bound<'_, PyAny>, &Origin, Options) -> PyResult<Source>),
+    /// Through NumPy's C API, unless a subclass exports in its own way. It is the commonest case, and
+    /// the only one cheap enough for a call through a pointer to show.
+    NumPy,
     /// By taking the object that this gives in its place.
     Through(for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>),
     Refused {
@@ -76,6 +79,15 @@ impl Origin {
     #[inline]
     pub(crate) fn exporter(&self) -> Option<ExchangeApi> {
         self.exchange.filter(|_| !self.hides_exchange).map(|(api, _)| api)
+    }
+
+    /// The exchange API, if it is another library's and can be asked for such elements. torch's would
+    /// report a data type that it lacks as a lack of memory.
+    #[inline]
+    pub(crate) fn allocator_of(&self, dtype: DType) -> Option<ExchangeApi> {
+        let held = self.profile.and_then(|profile| profile.receiver?.target.dtypes.as_deref());
+        let (api, package) = self.exchange?;
+        (package != "dlbridge" && held.is_none_or(|held| held.contains(&dtype))).then_some(api)
     }
 
     /// Takes `object` through its type's C exchange API if it can, and otherwise by `__dlpack__`.

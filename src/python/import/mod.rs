@@ -50,6 +50,30 @@ pub(super) fn array_like(object: &Bound<'_, PyAny>, options: Options) -> PyResul
     take(object, options, without_dlpack)
 }
 
+/// `then` of what [`array_like`] gives for `object`, whose origin this is. A NumPy array gets there in
+/// registers.
+#[inline(always)]
+pub(super) fn with_array_like<T>(
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+    then: impl FnOnce(PyResult<Source>) -> T,
+) -> T {
+    #[inline(never)]
+    fn any_other(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+        array_like(object, options)
+    }
+    match (origin.intake, origin.is_customised) {
+        (Some(Intake::NumPy), false) => then(take_numpy(object)),
+        _ => then(any_other(object, options)),
+    }
+}
+
+#[inline(always)]
+fn take_numpy(array: &Bound<'_, PyAny>) -> PyResult<Source> {
+    numpy::Api::get(array.py())?.take(array)
+}
+
 #[inline(always)]
 fn take(
     object: &Bound<'_, PyAny>,
@@ -61,6 +85,8 @@ fn take(
     }
     let origin = Origin::of(object)?;
     let source = match origin.intake {
+        Some(Intake::NumPy) if !origin.is_customised => return take_numpy(object),
+        Some(Intake::NumPy) => origin.take_by_dlpack(object, options)?,
         Some(Intake::With(take)) => take(object, origin, options)?,
         Some(Intake::Through(stand_in)) => {
             return take_stand_in(object, &stand_in(object)?, options);

@@ -52,7 +52,7 @@ pub(crate) fn take(object: &Bound<'_, PyAny>) -> PyResult<Source> {
             byte_strides: Some(per_axis(strides)),
             readonly: readonly != 0,
         };
-        Ok(description.into_source(owner::holding(holder))?)
+        Ok(description.into_source(&holder)?)
     }
 }
 

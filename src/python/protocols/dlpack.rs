@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyBufferError, PyNotImplementedError, PyTypeError, PyValu
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict};
 
 use super::{Copies, Options, capsule};
 use crate::handover::Source;
@@ -92,16 +92,20 @@ fn call(
     device: Option<Device>,
     must_share: bool,
 ) -> PyResult<Source> {
-    static VERSION: PyOnceLock<Py<PyTuple>> = PyOnceLock::new();
+    /// `max_version` alone, which is all that most calls pass. A Python callee gets its own copy.
+    static USUAL: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let py = object.py();
-    let version = VERSION.get_or_try_init(py, || {
-        PyTuple::new(py, [ffi::VERSION.major, ffi::VERSION.minor]).map(Bound::unbind)
-    })?;
     let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
+    let usual = USUAL.get_or_try_init(py, || {
+        [(max_version, (ffi::VERSION.major, ffi::VERSION.minor))]
+            .into_py_dict(py)
+            .map(Bound::unbind)
+    })?;
 
-    let keywords = PyDict::new(py);
     let passed =
         stream_keyword(if device.is_some() { device } else { device_of(object)? }, stream)?;
+    let is_usual = passed.is_none() && device.is_none() && !must_share;
+    let mut keywords = if is_usual { usual.bind(py).clone() } else { usual.bind(py).copy()? };
     if let Some(stream) = passed {
         keywords.set_item(intern!(py, "stream"), stream)?;
     }
@@ -111,7 +115,6 @@ fn call(
     if must_share {
         keywords.set_item(intern!(py, "copy"), false)?;
     }
-    keywords.set_item(max_version, version)?;
 
     // A stream that the user named is never dropped, as that would drop its ordering.
     let mut optional = (must_share.then(|| intern!(py, "copy")).into_iter())
@@ -123,6 +126,7 @@ fn call(
         && device.is_none()
         && let Some(keyword) = optional.next()
     {
+        keywords = keywords.copy()?;
         keywords.del_item(keyword)?;
         let earlier = error.clone_ref(py);
         exported = object.call_method(method, (), Some(&keywords));

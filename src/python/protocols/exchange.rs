@@ -20,7 +20,7 @@ use crate::layout::checked_size;
 use crate::python::owner;
 use crate::python::values::errors::{raise, refusal};
 use crate::python::work::order_export;
-use crate::storage::Owner;
+use crate::storage::{Callback, Owner};
 use crate::{DType, Device, DeviceKind, ErrorKind, Tensor};
 
 pub(crate) const ATTRIBUTE: &str = "__dlpack_c_exchange_api__";
@@ -154,6 +154,7 @@ impl ExchangeApi {
         shape: &[usize],
         dtype: DType,
         device: Device,
+        frees_without_python: bool,
     ) -> PyResult<Option<Tensor>> {
         unsafe extern "C" fn set_error(
             error: *mut c_void,
@@ -187,7 +188,11 @@ impl ExchangeApi {
             let Some(managed) = NonNull::new(managed).filter(|_| status == 0) else {
                 return Err(allocator_failed(error, dtype));
             };
-            let holder = owner::callback_holding(capsule::wrap(py, managed)?);
+            let holder = if frees_without_python {
+                Callback::new(managed.as_ptr().cast(), DLManagedTensorVersioned::DELETE)
+            } else {
+                owner::callback_holding(capsule::wrap(py, managed)?)
+            };
             DLManagedTensorVersioned::adopt(managed, Owner::Exclusive(holder))?
         };
         let is_as_asked = (tensor.shape(), tensor.dtype(), tensor.device())

@@ -10,7 +10,6 @@ use super::strided::Strided;
 use crate::cuda::{self, Stream};
 use crate::handover::Source;
 use crate::layout::PerAxis;
-use crate::python::owner;
 use crate::python::values::errors::{raise, refusal, wrong_type};
 use crate::python::values::typestr::{self, Stored};
 use crate::python::values::{arguments, streams};
@@ -82,7 +81,7 @@ impl<'py> Interface<'py> {
             readonly,
         };
         // SAFETY: the caller vouches that the holder keeps the memory.
-        Ok(unsafe { description.into_source(owner::holding(holder)) }?)
+        Ok(unsafe { description.into_source(&holder) }?)
     }
 }
 

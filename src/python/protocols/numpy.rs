@@ -13,7 +13,6 @@ use super::strided::Strided;
 use crate::dtype::Lane;
 use crate::handover::Source;
 use crate::layout::PerAxis;
-use crate::python::owner;
 use crate::python::values::errors::{refusal, wrong_type};
 use crate::python::values::typestr;
 use crate::{DType, Device, Tensor};
@@ -160,7 +159,7 @@ impl Api {
                 byte_strides: Some(per_axis((*fields).byte_strides)),
                 readonly: (*fields).flags & (WRITEABLE | WARN_ON_WRITE) != WRITEABLE,
             };
-            Ok(description.into_source(owner::holding(array.clone()))?)
+            Ok(description.into_source(array)?)
         }
     }
 

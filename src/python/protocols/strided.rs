@@ -1,10 +1,13 @@
 //! Memory described the NumPy way, with strides in bytes.
 
+use pyo3::prelude::*;
+
 use crate::copy::Encoding;
 use crate::handover::Source;
 use crate::layout::{LayoutSink, check_rank};
+use crate::python::owner;
 use crate::python::values::typestr::Stored;
-use crate::storage::{Description, Draft, Owner};
+use crate::storage::{Description, Draft};
 use crate::{DType, Device, Result, Tensor};
 
 pub(crate) struct Strided<'a> {
@@ -21,9 +24,9 @@ impl Strided<'_> {
     /// Validates the description like any import.
     ///
     /// # Safety
-    /// If the description is valid, `owner` must keep the memory that it describes alive.
+    /// If the description is valid, `holder` must keep the memory that it describes alive.
     #[inline(always)]
-    pub(crate) unsafe fn into_source(self, owner: Owner) -> Result<Source> {
+    pub(crate) unsafe fn into_source(self, holder: &Bound<'_, PyAny>) -> Result<Source> {
         let Self { data, device, stored: (dtype, swapped), shape, byte_strides, readonly } = self;
         check_rank(shape.len())?;
         let size = dtype.size() as isize;
@@ -46,7 +49,8 @@ impl Strided<'_> {
         let shown = if is_byte_strided { DType::U8 } else { dtype };
         let description = Description { data, byte_offset: 0, device, dtype: shown, readonly };
         // SAFETY: the caller vouches for the memory.
-        let tensor = unsafe { Tensor::validated(layout, description, owner) }?;
+        let tensor =
+            unsafe { Tensor::validated(layout, description, || owner::holding(holder.clone())) }?;
         let encoding =
             Encoding { swapped, byte_strided: is_byte_strided.then_some(dtype), ..Encoding::PLAIN };
         Ok(Source { encoding, ..tensor.into() })

@@ -1,0 +1,34 @@
+"""The stream that a kernel's arguments give, and the order that they keep."""
+
+import pytest
+from driver import LEGACY, Stream
+from producers import NEW, PROTOCOLS, SIZE, ByExchangeApi, busy_tensor, filled
+
+import dlbridge
+
+extensions = pytest.importorskip("extensions", reason="make test-kernels-sim builds the extensions")
+
+
+@pytest.fixture(params=["rust", "c"])
+def kernel(request):
+    return extensions.probes(request.param)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_launch_on_the_callers_stream_sees_its_input(kernel, protocol):
+    source = protocol()
+    stream = kernel.stream(source)
+    assert stream == (source.stream.handle if protocol is ByExchangeApi else LEGACY)
+    assert Stream(handle=stream).read(source.buffer.address, SIZE) == filled(NEW)
+
+
+def test_a_launch_sees_the_work_that_one_of_our_tensors_has_pending(kernel):
+    tensor = busy_tensor(Stream())
+    assert Stream(handle=kernel.stream(tensor)).read(tensor.data_ptr, SIZE) == filled(NEW)
+
+
+def test_results_are_made_on_the_callers_device():
+    like = dlbridge.zeros(2, device="cuda:0")
+    result = extensions.probes("rust").zeros(like, [3], "int8")
+    assert (result.device, result.tolist()) == ("cuda:0", [0, 0, 0])
+    assert dlbridge.convert([1, 2], like=like).device == "cuda:0"
