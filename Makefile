@@ -1,7 +1,7 @@
 # demo      a torch tensor goes through Rust to NumPy and back, over the same memory; then one Rust
 #           kernel answers torch, NumPy and JAX each in its own type
 # test      lint, the Rust tests, and the Python tests on NumPy, torch, JAX, MXNet and DGL
-# test-all  also TensorFlow and MegEngine, as `test` does under CI=true
+# test-all  also TensorFlow, MegEngine and an old torch, as `test` does under CI=true
 # bench     ratios to the peers
 # dist      the wheel and the source distribution, in dist/
 
@@ -14,11 +14,12 @@ PYTEST_ARGS ?=
 .PHONY: demo test test-all lint test-rust bench bench-rust bench-python dist clean
 
 # Each environment has a list in interop/python/environments, and these Pythons, best first.
-ENVIRONMENTS := main mxnet tensorflow megengine
+ENVIRONMENTS := main mxnet tensorflow megengine old-torch
 PYTHONS_main := 3.11 3.12 3.13 3.14 3.10
 PYTHONS_mxnet := 3.11 3.10
 PYTHONS_tensorflow := 3.11 3.12 3.13
 PYTHONS_megengine := 3.10
+PYTHONS_old-torch := 3.11 3.12 3.10
 
 # A recipe that runs $(PYTHON) and imports dlbridge depends on $(INSTALLED).
 BIN := $(abspath $(VENVS))/main/bin
@@ -77,9 +78,9 @@ demo: $(INSTALLED) rust-kernels-main
 	PYTHONPATH=$(PYO3_BUILD)/debug $(PYTHON) examples/softmax/one_kernel.py
 
 test: lint test-rust test-main test-mxnet
-test-all: test test-tensorflow test-megengine
+test-all: test test-tensorflow test-megengine test-old-torch
 ifeq ($(CI),true)
-test: test-tensorflow test-megengine
+test: test-tensorflow test-megengine test-old-torch
 endif
 
 lint: $(INSTALLED)

@@ -100,6 +100,8 @@ def check(choices: bytes, extents: bytes, damage: list[tuple[int, Any]], noise: 
         if fields[5] == "big":
             starts = range(0, nbytes, swapped_bytes)
             data = b"".join(data[start : start + swapped_bytes][::-1] for start in starts)
+        if name == "bool":
+            data = bytes(map(bool, data))
         assert tensor.shape == tuple(shape)
         assert values == gathered(data, shape, strides, bits)
     again = pickle.loads(pickle.dumps(tensor, 4 if flags & 8 else 5))

@@ -83,3 +83,12 @@ def test_negated_and_conjugated_sources(source):
             found, expected = (dlbridge.asarray(each, dtype=target) for each in (there, view))
             is_equal = found.tobytes() == expected.tobytes()
             assert found.device == "cuda:0" and is_equal, target
+
+
+@pytest.mark.parametrize("source", ["cuda", "cuda_host", "cpu"])
+@pytest.mark.parametrize("target", ["cuda:0", "cuda_host", "cpu"])
+@pytest.mark.parametrize("view", [lambda t: t, lambda t: t[::-1], lambda t: t[1].broadcast_to(4)])
+def test_every_copy_writes_bools_as_0_or_1(source, target, view):
+    buffer = Buffer.holding(bytes([0, 255, 2, 1]), source)
+    copy = view(tensor_over(buffer, "bool", (4,))).to(target, copy=True)
+    assert copy.view("uint8").tolist() == view(dlbridge.asarray([0, 1, 1, 1])).tolist()

@@ -16,10 +16,13 @@ def kernel(request):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_launch_on_the_callers_stream_sees_its_input(kernel, protocol):
-    source = protocol()
-    stream = kernel.stream(source)
-    assert stream == (source.stream.handle if protocol is ByExchangeApi else LEGACY)
-    assert Stream(handle=stream).read(source.buffer.address, SIZE) == filled(NEW)
+    first = protocol()
+    stream = kernel.stream(first)
+    assert stream == (first.stream.handle if protocol is ByExchangeApi else LEGACY)
+    source = protocol(first.stream)
+    address = source.buffer.address
+    seen = kernel.during_input(source, lambda: Stream(handle=stream).read(address, SIZE))
+    assert seen == filled(NEW)
 
 
 def test_a_launch_sees_the_work_that_one_of_our_tensors_has_pending(kernel):

@@ -29,6 +29,10 @@ template <class Callable, class ReleasingGuard, class Module> void define_probes
         return inputs.size() + outputs.size();
     });
     module.def("plain", [](dlb::Tensor x) { return x; });
+    module.def("kept_contiguous", [](dlb::In x) { // Until the next call.
+        static dlb::Tensor &kept = *new dlb::Tensor();
+        return kept = x.contiguous();
+    });
     module.def("flat_view", [](dlb::Tensor x) { return x.reshape({-1}); });
     module.def("overloaded", [](dlb::In) { return "tensor"; });
     module.def("overloaded", [](Callable) { return "function"; });

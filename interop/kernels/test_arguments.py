@@ -10,6 +10,7 @@ import array_api_strict
 import jax
 import jax.numpy as jnp
 import ml_dtypes
+import mlx.core
 import numpy as np
 import pyarrow
 import pytest
@@ -39,6 +40,11 @@ class FlaggedCopier:
         return np.zeros(3).__dlpack__(copy=True, **keywords)
 
 
+class OldCopier:
+    def __dlpack__(self, stream=None):
+        return np.zeros(3).__dlpack__()
+
+
 NOT_IN_PLACE = {
     "byte order": lambda: np.zeros(3, ">f4"),
     "item size": lambda: np.zeros(3, "u1,f4")["f1"],
@@ -53,6 +59,8 @@ NOT_WRITABLE = NOT_IN_PLACE | {
     "is read-only": read_only,
     "read-only": lambda: pyarrow.array([0.0]),
     "immutable": lambda: jnp.zeros(3),
+    "be immutable": lambda: mlx.core.zeros(3),
+    "gives only a copy": OldCopier,
     "elements overlap": lambda: torch.zeros(1).expand(3),
 }
 
@@ -188,6 +196,7 @@ def test_bools_that_a_kernel_reads_cannot_be_made_invalid():
 def test_a_result_does_not_keep_its_argument_live(kernel):
     x = np.zeros((2, 2), np.float32)
     kept = [kernel.transposed(x), probes("c").same(x), probes("nanobind").plain(x)]
+    kept.append(probes("nanobind").kept_contiguous(x))
     kernel.fill(x)
     assert all(dlbridge.allclose(view, 1) for view in kept)
 
@@ -259,6 +268,12 @@ def test_a_c_extension_says_when_the_package_is_missing():
 @pytest.mark.parametrize("language", ["nanobind", "pybind11"])
 def test_casters(language):
     module = probes(language)
+
+    class Nested:
+        def __array__(self, dtype=None, copy=None):
+            return module.fresh_detached(VALUES)
+
+    assert dlbridge.asarray(Nested()).shape == VALUES.shape
     assert [module.overloaded(VALUES), module.overloaded(print)] == ["tensor", "function"]
     assert type(module.fresh_detached(torch.ones(2))) is torch.Tensor
     assert type(module.plain(VALUES)) is dlbridge.Tensor

@@ -137,7 +137,7 @@ def test_the_manual_shows_these_kernels():
         assert (EXAMPLES / path).read_text() in manual
 
 
-@pytest.mark.skipif("torch" not in FRAMEWORKS, reason="needs torch and JAX")
+@pytest.mark.skipif("jax" not in FRAMEWORKS, reason="needs torch and JAX")
 class TestWithTorch:
     def test_the_demo_shows_each_type(self, capsys):
         runpy.run_path(str(EXAMPLES / "one_kernel.py"), run_name="__main__")

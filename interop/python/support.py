@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,3 +46,21 @@ def eventually(condition):
         gc.collect()
         time.sleep(0.01)
     return False
+
+
+def peak_growth(setup, statement, modules="numpy"):
+    """The bytes by which a statement raises a fresh process's peak memory, whoever allocates."""
+    if sys.platform != "linux":
+        pytest.skip("it reads /proc")
+    program = f"""
+        import dlbridge, numpy, {modules}
+        def status(name):
+            return int(open("/proc/self/status").read().split(name)[1].split()[0]) << 10
+        {setup}
+        with open("/proc/self/clear_refs", "w") as counters:
+            counters.write("5")
+        before = status("VmRSS:")
+        result = {statement}
+        print(status("VmHWM:") - before)
+    """
+    return int(run_python(program))

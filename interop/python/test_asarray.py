@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from frameworks import NATIVE
-from support import assert_same
+from support import assert_same, peak_growth
 
 import dlbridge
 from dlbridge import asarray
@@ -84,6 +84,14 @@ def test_byte_order_and_odd_strides_take_one_copy(route, dtype, order, gap):
     assert_same(dlbridge.concat([route(values)]), values.astype(dtype))
     with pytest.raises(dlbridge.CopyRequiredError, match=r"byte order|item size"):
         asarray(route(values), copy=False)
+
+
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_no_second_copy_is_made_on_the_way(dtype):
+    setup = "values = numpy.ones(1 << 24, '>f4,u1')['f0'][::-1]"
+    nbytes = np.dtype(dtype or "float32").itemsize << 24
+    growth = peak_growth(setup, f"dlbridge.asarray(values, dtype={dtype!r})")
+    assert 0.9 * nbytes < growth < 1.25 * nbytes
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "I;16", "I;16B", "F", "1"])

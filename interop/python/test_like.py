@@ -89,7 +89,12 @@ class TestWithoutAProfile:
         mlx = pytest.importorskip("mlx.core")
         like = mlx.ones(1)
         assert framework_of(like) == "mlx"
-        for target in {"like": like}, {"to": mlx}, {"to": "mlx"}:
+        for target in (
+            {"like": like},
+            {"to": mlx},
+            {"to": "mlx"},
+            {"to": importlib.import_module("mlx")},
+        ):
             result = convert(VALUES.T, **target, dtype="bfloat16")
             assert (result.dtype, result.tolist()) == (mlx.bfloat16, VALUES.T.tolist())
             shares = dlbridge.asarray(convert(VALUES, **target)).data_ptr == VALUES.ctypes.data

@@ -98,6 +98,30 @@ def test_two_mappings_of_one_memory_are_known_to_overlap():
     assert tensor.tolist() == list(range(1 << 16))[::-1]
 
 
+def test_views_of_one_allocation_share_a_descriptor_and_a_mapping():
+    whole = dlbridge.zeros((3000, 2), shared=True)
+    gc.collect()
+    descriptors, mappings = segments_of()
+    rows = ForkingPickler.loads(ForkingPickler.dumps(list(whole)))
+    rows += [ForkingPickler.loads(ForkingPickler.dumps(whole.T[column])) for column in (0, 1)]
+    assert eventually(lambda: segments_of() == (descriptors + 1, mappings + 1))
+    rows[2999].fill(1), rows[-1].fill(2)
+    assert whole[-2:].tolist() == [[0, 2], [1, 2]]
+
+
+def test_a_pool_maps_over_more_rows_than_there_are_descriptors():
+    run_python("""
+        import multiprocessing, resource, dlbridge
+        def work(row):
+            row.fill(1)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        whole = dlbridge.zeros((10_000, 4), shared=True)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map_async(work, list(whole)).get(120)
+        assert dlbridge.allclose(whole, 1)
+    """)
+
+
 def test_memory_outlives_a_killed_sender_and_goes_with_its_last_holder():
     gc.collect()
     before, names = segments_of(), set(os.listdir("/dev/shm"))

@@ -1,10 +1,9 @@
 """Jobs that users bring."""
 
 import os
-import tracemalloc
 
 import numpy as np
-from support import assert_same
+from support import assert_same, peak_growth
 
 import dlbridge
 
@@ -42,12 +41,14 @@ def test_flipped_bgr_images_reach_torch_as_nchw_float32(torch):
     images = np.random.default_rng(0).integers(0, 256, (8, 120, 160, 3), np.uint8)
     planes = images[:, :, ::-1, ::-1].transpose(0, 3, 1, 2)
 
-    tracemalloc.start()
     batch = dlbridge.convert(planes, "torch", dtype=torch.float32)
-    _, made_by_numpy = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-
-    assert made_by_numpy < images.nbytes
+    setup = (
+        "images = numpy.ones((64, 512, 512, 3), 'uint8')[:, :, ::-1, ::-1].transpose(0, 3, 1, 2)"
+    )
+    # A second copy, even of the bytes alone, would add a quarter.
+    assert peak_growth(
+        setup, "dlbridge.convert(images, 'torch', dtype='float32')", "torch"
+    ) < 1.1 * (192 << 20)
     assert batch.is_contiguous()
     assert torch.equal(batch, torch.from_numpy(images).flip(2, 3).permute(0, 3, 1, 2).float())
 

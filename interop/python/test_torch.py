@@ -1,10 +1,12 @@
 """What torch's own export gets wrong or leaves out."""
 
 import gc
+import os
+import weakref
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, run_python
 
 import dlbridge
 
@@ -95,7 +97,7 @@ def test_frozen_parameter_is_shared():
     assert dlbridge.from_dlpack(source).data_ptr == source.data_ptr()
 
 
-@pytest.mark.parametrize("kind", [torch.Tensor, Subclass])
+@every_class
 @pytest.mark.parametrize(
     "change",
     [lambda x: setattr(x, "data", torch.zeros(1)), lambda x: x.set_(), lambda x: x.t_()],
@@ -130,26 +132,109 @@ def test_refusals_by_name(route, name, make):
         route(make())
 
 
-@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
-def test_tensors_without_memory_are_refused(transform):
-    with pytest.raises((BufferError, RuntimeError)):
-        transform(lambda x: dlbridge.from_dlpack(x).tolist())(torch.ones(2, 2))
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad, torch.func.functionalize])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[1:]])
+def test_wrappers_of_transforms_are_refused_by_name(transform, view):
+    with pytest.raises(BufferError, match=f"{transform.__name__}.*outside the transform"):
+        transform(lambda x: dlbridge.from_dlpack(view(x)).tolist())(torch.ones(2, 2))
 
 
 @every_route
-@pytest.mark.parametrize(("start", "nbytes"), [(0, 0), (1000, 0), (0, 4), (3000, 8000)])
-def test_a_tensor_whose_storage_has_shrunk_is_refused(route, start, nbytes):
-    view = torch.ones(4000)[start:]
+@every_class
+@pytest.mark.parametrize(("start", "nbytes"), [(0, 0), (1000, 0), (0, 4), (3000, 8000), (3996, 16)])
+def test_a_tensor_whose_storage_has_shrunk_is_refused(route, kind, start, nbytes):
+    view = torch.ones(4000)[start:].as_subclass(kind)
     view.untyped_storage().resize_(nbytes)
     with pytest.raises(BufferError):
         route(view)
 
 
-def test_views_of_tensors_without_memory_are_refused():
-    with pytest.raises((BufferError, RuntimeError)):
-        dlbridge.from_dlpack(torch._efficientzerotensor(8)[5:])
-    with pytest.raises((BufferError, RuntimeError)):
-        torch.func.functionalize(lambda x: dlbridge.from_dlpack(x[1:]).shape)(torch.ones(2, 2))
+@every_route
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.complex64])
+def test_lazy_zeros_are_zeros(route, dtype):
+    for zeros in (lazy := torch._efficientzerotensor(8, dtype=dtype)), lazy[5:], lazy[2]:
+        assert route(zeros).tolist() == torch.zeros(zeros.shape).tolist()
+        with pytest.raises(dlbridge.CopyRequiredError, match="lazy zeros"):
+            route(zeros, copy=False)
+
+
+def test_a_wrapper_subclass_is_refused_unless_it_exports_what_it_wraps():
+    class Wrapper(torch.Tensor):
+        @staticmethod
+        def __new__(cls, inner):
+            wrapper = torch.Tensor._make_wrapper_subclass(cls, (2,), (1,), storage_offset=2)
+            wrapper.inner = inner
+            return wrapper
+
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise NotImplementedError
+
+        def __dlpack_device__(self):
+            return self.inner.__dlpack_device__()
+
+    class Passing(Wrapper):
+        def __dlpack__(self, **keywords):
+            return super().__dlpack__(**keywords)
+
+    class Exporting(Wrapper):
+        def __dlpack__(self, **keywords):
+            return self.inner.__dlpack__(**keywords)
+
+    for kind in Wrapper, Passing:
+        with pytest.raises(BufferError, match=f"{kind.__name__}, which wraps"):
+            dlbridge.asarray(kind(torch.ones(2)))
+    assert dlbridge.asarray(Exporting(torch.ones(2))).tolist() == [1, 1]
+
+
+def test_distributed_tensors():
+    program = """
+        import torch, torch.distributed as dist, dlbridge
+        from torch.distributed import _functional_collectives as collectives, _tensor as dtensor
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        reduced = collectives.all_reduce(torch.ones(2), "sum", dist.group.WORLD)
+        print(dlbridge.asarray(reduced).tolist())
+        mesh = dtensor.DeviceMesh("cpu", [0])
+        try:
+            dlbridge.asarray(dtensor.distribute_tensor(torch.ones(2), mesh))
+        except BufferError as error:
+            print(error)
+        dist.destroy_process_group()
+    """
+    *_, reduced, refusal = run_python(
+        program, os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ).splitlines()
+    assert reduced == "[1.0, 1.0]"
+    assert "DTensor; call .full_tensor()" in refusal
+
+
+@every_class
+def test_comparisons_accept_parameters(kind):
+    weight = torch.ones(2).as_subclass(kind).requires_grad_()
+    assert dlbridge.allclose(weight, [1, 1])
+    assert dlbridge.array_equal([weight * 2], [[2, 2]])
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "uint16"])
+def test_explain_promises_only_the_dtypes_that_convert_gives(dtype):
+    tensor = dlbridge.asarray([[1, 2], [4, 8]], dtype=dtype).T
+    if not hasattr(torch, dtype):
+        with pytest.raises(BufferError, match="this version"):
+            dlbridge.explain(tensor, "torch")
+        return
+    assert not dlbridge.explain(tensor, "torch").copies
+    result = dlbridge.convert(tensor, "torch")
+    assert (result.dtype, result.float().tolist()) == (getattr(torch, dtype), [[1, 4], [2, 8]])
+    back = dlbridge.from_dlpack(result)
+    assert (back.dtype, back.data_ptr) == (dtype, tensor.data_ptr)
+
+
+def test_a_tensor_that_stores_its_own_import_is_collected():
+    source = torch.ones(2)
+    source.imported, reference = dlbridge.from_dlpack(source)[1:], weakref.ref(source)
+    del source
+    gc.collect()
+    assert reference() is None
 
 
 def test_torch_consumes_a_tensor_and_names_dtypes():
@@ -159,6 +244,7 @@ def test_torch_consumes_a_tensor_and_names_dtypes():
     assert result.sum() == 9
 
 
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="this torch has no fp4")
 def test_fp4_goes_in_pairs():
     tensor = dlbridge.asarray([0.5, 1, 1.5, 2], dtype="float4_e2m1fn")
     with pytest.raises(BufferError, match="float4_e2m1fn_x2"):
@@ -182,7 +268,12 @@ def test_requires_grad_is_accepted_while_grad_mode_is_off(route, kind, mode):
 def test_writes_through_a_tensor_or_its_views_bump_the_version():
     source = torch.zeros(2, 2)
     tensor = dlbridge.from_dlpack(source)
-    for view in tensor, tensor.T[0], dlbridge.asarray(tensor).reshape(4).contiguous():
+    for view in (
+        tensor,
+        tensor.T[0],
+        dlbridge.convert(source, "dlbridge"),
+        dlbridge.asarray(tensor).reshape(4).contiguous(),
+    ):
         version = source._version
         view.fill(1).copy_from(2)
         assert source._version == version + 2

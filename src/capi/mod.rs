@@ -54,5 +54,5 @@ pub(crate) unsafe fn borrow(handle: *const dlb_tensor) -> Result<ManuallyDrop<Te
 /// As for [`borrow`].
 pub(crate) unsafe fn for_export(handle: *const dlb_tensor) -> Result<Tensor> {
     // SAFETY: the caller vouches that the handle is NULL or live.
-    Ok(Tensor { block: unsafe { borrow(handle) }?.block.unguarded() })
+    Ok(Tensor { block: unsafe { borrow(handle) }?.block.clone().unguarded() })
 }

@@ -101,8 +101,10 @@ pub(super) unsafe fn output_tensor(
     out: *mut *mut dlb_tensor,
     body: impl FnOnce() -> Result<Tensor>,
 ) -> c_int {
-    // SAFETY: passed on to the caller.
-    unsafe { output(name, (out, ptr::null_mut()), body, |tensor| Ok(into_handle(tensor))) }
+    // A call that had nothing to do gives its input, which must not keep a kernel's argument leased.
+    let handle = |tensor: Tensor| Ok(into_handle(Tensor { block: tensor.block.unguarded() }));
+    // SAFETY: the caller vouches for `out`.
+    unsafe { output(name, (out, ptr::null_mut()), body, handle) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]

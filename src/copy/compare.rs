@@ -86,7 +86,7 @@ impl Tensor {
     /// negative or NaN.
     pub fn allclose(&self, other: &Self, tolerance: Tolerance) -> Result<bool> {
         during("allclose", || {
-            allclose([(self, Encoding::PLAIN), (other, Encoding::PLAIN)], tolerance)
+            allclose([(self, Encoding::PLAIN), (other, Encoding::PLAIN)], tolerance, || true)
         })
     }
 }
@@ -118,7 +118,12 @@ fn common_formats(sides: [Lane; 2], tolerance: Tolerance) -> [Lane; 2] {
     })
 }
 
-pub(crate) fn allclose(sides: [(&Tensor, Encoding); 2], tolerance: Tolerance) -> Result<bool> {
+/// `goes_on` is asked before each slab. If it says no, the result means nothing.
+pub(crate) fn allclose(
+    sides: [(&Tensor, Encoding); 2],
+    tolerance: Tolerance,
+    mut goes_on: impl FnMut() -> bool,
+) -> Result<bool> {
     let Tolerance { rtol, atol, .. } = tolerance;
     if !(rtol >= 0.0 && atol >= 0.0) {
         return Err(Error::invalid(format!(
@@ -154,7 +159,7 @@ pub(crate) fn allclose(sides: [(&Tensor, Encoding); 2], tolerance: Tolerance) ->
             unsafe { transfer(Region::of(&loaded), sides[which].part(&slab)) }?;
             loaded.reinterpret(&[loaded.len() * usize::from(lanes)], DType::of_lane(formats[which]))
         };
-        if !slab_is_close(&load(0)?, &load(1)?, tolerance)? {
+        if !goes_on() || !slab_is_close(&load(0)?, &load(1)?, tolerance)? {
             return Ok(false);
         }
     }

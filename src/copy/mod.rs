@@ -19,7 +19,7 @@ pub(crate) use cast::check_cast;
 pub use compare::Tolerance;
 #[cfg(feature = "extension")]
 pub(crate) use compare::allclose;
-#[cfg(feature = "python")]
+#[cfg(feature = "extension")]
 pub(crate) use concat::concat;
 pub use host::{num_threads, set_num_threads};
 pub(crate) use region::Encoding;

@@ -54,7 +54,19 @@ pub(super) struct Plan {
 impl Plan {
     /// Plans a copy between non-empty regions of one shape and with as many lanes.
     pub(super) fn new(dst: Region<'_>, src: Region<'_>) -> Self {
-        let moves_bytes = src.dtype() == dst.dtype()
+        // Producers store true as any byte but 0, and some consumers know it only as 1.
+        Self::moving(dst, src, src.dtype().lane() != Lane::Bool)
+    }
+
+    /// Like [`new`](Self::new), but bools keep their bytes.
+    pub(super) fn verbatim(dst: Region<'_>, src: Region<'_>) -> Self {
+        Self::moving(dst, src, true)
+    }
+
+    #[inline(always)]
+    fn moving(dst: Region<'_>, src: Region<'_>, keeps_bytes: bool) -> Self {
+        let moves_bytes = keeps_bytes
+            && src.dtype() == dst.dtype()
             && !src.dtype().is_packed()
             && !src.encoding.changes_values();
         let side = |region: Region<'_>| {

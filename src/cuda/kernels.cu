@@ -300,7 +300,7 @@ INLINE void store(u8 *base, i64 offset, const Format &format, u64 code) {
 
 INLINE u64 cast(const Format &from, const Format &to, u64 code, bool negated, bool is_encoded) {
     const bool is_same = from.family == to.family && from.bits == to.bits && from.bias == to.bias;
-    if (is_same && !is_encoded) return code;
+    if (is_same && !is_encoded && from.family != BOOL) return code;
     Number x = is_float(from) ? decode_float(from, code, negated) : decode_integer(from, code, negated);
     if (!is_float(to)) return encode_integer(to, x, is_float(from));
     // On the host, a signalling NaN survives where no floating-point conversion touches it.

@@ -9,8 +9,9 @@ use crate::error::during;
 use crate::ffi::{
     self, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, DlpackFlags,
 };
+use crate::layout::LayoutSink;
 use crate::storage::{Block, Callback, Description, Draft, Owner};
-use crate::{ErrorKind, Result, Tensor};
+use crate::{DType, ErrorKind, Result, Tensor};
 
 fn non_null<T>(managed: *mut T) -> Result<NonNull<T>> {
     let null = || ErrorKind::InvalidDescriptor { problem: "the managed tensor is NULL".into() };
@@ -60,8 +61,25 @@ impl Tensor {
     #[inline(always)]
     pub(crate) unsafe fn adopt(raw: &DLTensor, dialect: Dialect, owner: Owner) -> Result<Self> {
         // SAFETY: the caller vouches for the arrays and for the memory.
+        unsafe { Self::adopt_repaired(raw, dialect, owner, |_, _| ()) }
+    }
+
+    /// Like [`adopt`](Self::adopt), after `repair` has put right what a producer is known to get wrong
+    /// in its strides.
+    ///
+    /// # Safety
+    /// As for that function, of the repaired strides.
+    #[inline(always)]
+    pub(crate) unsafe fn adopt_repaired(
+        raw: &DLTensor,
+        dialect: Dialect,
+        owner: Owner,
+        repair: impl FnOnce(&mut [isize], DType),
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the arrays and for the memory.
         unsafe {
-            let (layout, description) = read(raw, dialect)?;
+            let (mut layout, description) = read(raw, dialect)?;
+            repair(layout.axes_mut().1, description.dtype);
             Self::validated(layout, description, || owner)
         }
     }
@@ -81,7 +99,7 @@ impl Tensor {
         Ok(Self { block: unsafe { layout.finish(tensor, owner()) } })
     }
 
-    /// Like [`adopt`](Self::adopt), for the contents of a versioned managed tensor.
+    /// Like [`adopt_repaired`](Self::adopt_repaired), for the contents of a versioned managed tensor.
     ///
     /// # Safety
     /// `managed` must be live, and its data must stay so until `owner` is dropped.
@@ -89,6 +107,7 @@ impl Tensor {
     pub(crate) unsafe fn adopt_versioned(
         managed: NonNull<DLManagedTensorVersioned>,
         owner: Owner,
+        repair: impl FnOnce(&mut [isize], DType),
     ) -> Result<Self> {
         // SAFETY: the version comes first in every version.
         let DLPackVersion { major, minor } = unsafe { managed.cast().read() };
@@ -98,7 +117,7 @@ impl Tensor {
         // SAFETY: it has the layout that we know. A copy, since a refusal frees the original.
         let DLManagedTensorVersioned { dl_tensor, flags, .. } = unsafe { managed.read() };
         // SAFETY: passed on to the caller.
-        unsafe { Self::adopt(&dl_tensor, Dialect::Versioned(flags), owner) }
+        unsafe { Self::adopt_repaired(&dl_tensor, Dialect::Versioned(flags), owner, repair) }
     }
 
     /// Our own export, back again.
@@ -131,7 +150,7 @@ impl Tensor {
                     Some(block) => Ok(Self::reclaimed(block)),
                     None => {
                         let deleter = Callback::new(managed.as_ptr().cast(), delete_versioned);
-                        Self::adopt_versioned(managed, Owner::Foreign(deleter))
+                        Self::adopt_versioned(managed, Owner::Foreign(deleter), |_, _| ())
                     }
                 }
             }

@@ -72,11 +72,13 @@ impl<T: Into<f64>> From<Complex<T>> for Scalar {
     }
 }
 
+/// A float that an `f32` can hold prints as that would, unless the alternate form `{:#}` is asked for.
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A widened f32 prints as 0.1, not as 0.10000000149011612.
+        let is_wide = f.alternate();
         let short = |value: f64| match value as f32 {
-            narrow if f64::from(narrow) == value => format!("{narrow:?}"),
+            narrow if !is_wide && f64::from(narrow) == value => format!("{narrow:?}"),
             _ => format!("{value:?}"),
         };
         match *self {

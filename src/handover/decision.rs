@@ -29,6 +29,7 @@ enum Reason {
 pub struct Decision<'a> {
     target: &'a Target,
     reason: Option<Reason>,
+    sharing: Sharing,
     dtype: DType,
     device: Device,
 }
@@ -140,7 +141,7 @@ impl<'a> Decision<'a> {
             (_, CopyMode::Always) => Some(Reason::Requested),
             _ => None,
         });
-        let mut decision = Self { target, reason, dtype, device };
+        let mut decision = Self { target, reason, sharing: source.sharing, dtype, device };
         if decision.copies() {
             if request.copy == CopyMode::Never {
                 return Err(ErrorKind::CopyRequired { reason: decision.to_string() }.into());
@@ -194,7 +195,13 @@ impl fmt::Display for Decision<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.target.name;
         let Some(reason) = self.reason else {
-            return write!(f, "{name} can share the memory as it is");
+            return match self.sharing {
+                Sharing::Unsure(route) => write!(
+                    f,
+                    "it cannot be known whether {route} gives the object's own memory or a copy that it keeps"
+                ),
+                _ => write!(f, "{name} can share the memory as it is"),
+            };
         };
         match reason {
             Reason::Cast { from } => write!(f, "the dtype changes from {from} to {}", self.dtype),

@@ -75,6 +75,8 @@ pub(crate) enum Sharing {
     Immutable,
     /// Already a copy, made for this reason because the original could not be shared.
     Copied(&'static str),
+    /// It comes from this, which cannot say whether it is the original or a copy that it keeps.
+    Unsure(&'static str),
 }
 
 /// A tensor as a framework gave it, with what DLPack cannot say about it.

@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 
 use pyo3::exceptions::PyTypeError;
-use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyTuple, PyType};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
 
 use super::frameworks::NUMPY;
 use super::leases::{Access, Leased};
@@ -17,10 +17,10 @@ use super::values::dtype::PyDType;
 use super::values::elements;
 use super::values::errors::{raise, with_operation_name};
 use super::work::{into_plain_tensor, on_stream, ready_on_stream, run_ordered, wait};
-use super::{deliver, import, pickle, sharing};
+use super::{deliver, import, numbers, pickle, sharing};
 use crate::handover::Source;
 use crate::layout::PerAxis;
-use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
+use crate::{CopyMode, ErrorKind, Index, Request, Result, Tensor, TensorMut};
 
 impl Exchanged for PyTensor {
     fn tensor_of(object: Borrowed<'_, '_, PyAny>) -> PyResult<Tensor> {
@@ -48,11 +48,6 @@ impl PyTensor {
         into_plain_tensor(py, self.tensor().clone().into(), request)
     }
 
-    fn on_host(&self, py: Python<'_>) -> PyResult<Tensor> {
-        wait(py, self.tensor())?;
-        self.converted(py, Request::new().device(Device::CPU))
-    }
-
     /// `view` of the tensor or of a copy, as `copy` allows.
     #[inline]
     fn view_or_copy(
@@ -71,6 +66,25 @@ impl PyTensor {
             }
             _ => Ok(view(&self.converted(py, Request::new().copy(CopyMode::Always))?)?),
         }
+    }
+
+    fn as_number<'py>(
+        &self,
+        kind: Bound<'py, PyType>,
+        operation: &'static str,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        with_operation_name(operation, || {
+            kind.call1((numbers::only(kind.py(), self.tensor(), "index it first")?,))
+        })
+    }
+
+    fn assign(&self, src: &Bound<'_, PyAny>, stream: Argument<'_, '_>) -> PyResult<()> {
+        let options = Options { dtype: Some(self.tensor().dtype()), ..Options::default() };
+        let sources = [import::array_like(src, options)?];
+        let Source { tensor: source, encoding, .. } = &sources[0];
+        on_stream(stream, || {
+            self.write(src.py(), &sources, |tensor| tensor.assign(source, *encoding))
+        })
     }
 
     fn write(
@@ -172,6 +186,16 @@ impl PyTensor {
         })
     }
 
+    fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        with_operation_name("assignment", || self.__getitem__(key)?.assign(value, None))
+    }
+
+    fn __delitem__(&self, _key: &Bound<'_, PyAny>) -> PyResult<()> {
+        Err(raise::<PyTypeError>(
+            "a tensor's elements cannot be deleted; slice or concat the others",
+        ))
+    }
+
     fn __len__(&self) -> PyResult<usize> {
         let scalar = || raise::<PyTypeError>("a 0-d tensor has no length and no rows; call item");
         self.tensor().shape().first().copied().ok_or_else(scalar)
@@ -185,6 +209,41 @@ impl PyTensor {
 
     fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
         with_operation_name("bool", || self.item(py)?.is_truthy())
+    }
+
+    fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.as_number(py.get_type::<PyInt>(), "int")
+    }
+
+    fn __float__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.as_number(py.get_type::<PyFloat>(), "float")
+    }
+
+    fn __complex__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.as_number(py.get_type::<PyComplex>(), "complex")
+    }
+
+    fn __index__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        with_operation_name("index", || numbers::index(py, self.tensor()))
+    }
+
+    /// Without this, `bytes` would take a 0-d integer for a length.
+    fn __bytes__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        with_operation_name("bytes", || buffer::to_bytes(py, self.tensor()))
+    }
+
+    fn __eq__(&self, other: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        let py = other.py();
+        let answer = with_operation_name("==", || numbers::equals(self.tensor(), other))?;
+        answer.map_or(Ok(py.NotImplemented()), |answer| answer.into_py_any(py))
+    }
+
+    fn __hash__(this: &Bound<'_, Self>) -> usize {
+        this.as_ptr().addr().rotate_right(4)
+    }
+
+    fn __contains__(&self, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+        with_operation_name("in", || numbers::contains(self.tensor(), value))
     }
 
     fn __repr__(&self) -> String {
@@ -334,15 +393,7 @@ impl PyTensor {
         src: &Bound<'py, PyAny>,
         stream: Argument<'_, 'py>,
     ) -> PyResult<Bound<'py, Self>> {
-        with_operation_name("copy_from", || {
-            let options =
-                Options { dtype: Some(this.get().tensor().dtype()), ..Options::default() };
-            let sources = [import::array_like(src, options)?];
-            let Source { tensor: source, encoding, .. } = &sources[0];
-            on_stream(stream, || {
-                this.get().write(this.py(), &sources, |tensor| tensor.assign(source, *encoding))
-            })
-        })?;
+        with_operation_name("copy_from", || this.get().assign(src, stream))?;
         Ok(this)
     }
 
@@ -367,14 +418,16 @@ impl PyTensor {
 
     /// The values as nested lists of Python numbers.
     fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        with_operation_name("tolist", || elements::to_list(py, &self.on_host(py)?))
+        with_operation_name("tolist", || {
+            elements::to_list(py, &numbers::on_host(py, self.tensor())?)
+        })
     }
 
     /// The only element, as a Python number.
     fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         with_operation_name("item", || {
             self.tensor().require_one_element()?;
-            elements::to_list(py, &self.on_host(py)?.reshape(&[])?)
+            elements::to_list(py, &numbers::on_host(py, self.tensor())?.reshape(&[])?)
         })
     }
 
@@ -403,6 +456,10 @@ impl PyTensor {
     #[getter]
     fn __class__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         Self::agreed_class(py)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(self.lent_array())
     }
 
     fn _shared_place(&self) -> Option<(i32, usize)> {
@@ -447,6 +504,12 @@ impl PyTensor {
     /// DLPack's device type and index.
     fn __dlpack_device__(&self) -> (u32, u32) {
         (self.tensor().device().kind() as u32, self.tensor().device().index())
+    }
+
+    /// NumPy's array interface, version 3. Only host tensors of NumPy's own dtypes have it.
+    #[getter]
+    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        with_operation_name("__array_interface__", || interface::describe_host(py, self.tensor()))
     }
 
     /// The CUDA array interface, version 3. Only CUDA tensors have it.

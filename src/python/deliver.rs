@@ -10,7 +10,7 @@ use super::object::PyTensor;
 use super::protocols::Options;
 use super::values::errors::{copy_required, refusal};
 use super::work::{carry_out, wait};
-use crate::handover::Source;
+use crate::handover::{Sharing, Source};
 use crate::{CopyMode, Device, DeviceKind, Request, Tensor};
 
 /// `request`, with the result on `device` unless the request names another.
@@ -43,13 +43,15 @@ pub(super) fn convert<'py>(
         _ => None,
     };
     source.stream = source.stream.or(stream);
+    let is_immutable = matches!(source.sharing, Sharing::Immutable);
     let tensor = carry_out(py, decision, source)?;
+    let is_protected = tensor.is_readonly() && !is_immutable;
     match (&receiver.deliver, stream) {
         (_, Some(stream)) => tensor.order_before(stream)?,
         (Deliver::ByProtocol(_) | Deliver::Namespace(_), _) => {}
         _ => wait(py, &tensor)?,
     }
-    let parcel = Parcel { py, tensor, like, wrap: PyTensor::wrap };
+    let parcel = Parcel { py, tensor, is_protected, like, wrap: PyTensor::wrap };
     match &receiver.deliver {
         Deliver::With(deliver) | Deliver::ByProtocol(deliver) | Deliver::OnStream(_, deliver) => {
             deliver(parcel)

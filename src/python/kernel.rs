@@ -125,8 +125,11 @@ fn not_writable(source: Source) -> PyErr {
         Ok(decision) if decision.copies() => {
             cannot_write(&format!("it would go to a copy: {decision}"))
         }
+        Ok(decision) if matches!(source.sharing, Sharing::Unsure(_)) => {
+            cannot_write(&decision.to_string())
+        }
         _ if source.sharing == Sharing::Immutable => {
-            cannot_write("the array is immutable, and so read-only")
+            cannot_write("its framework takes the array's memory to be immutable, and so read-only")
         }
         _ if source.tensor.is_readonly() => cannot_write("the array is read-only"),
         _ => cannot_write("the array's elements overlap, as after a broadcast"),
@@ -364,9 +367,9 @@ impl<'py> Out<'py> {
     /// Write access. It bumps torch's version counter, so that autograd notices.
     ///
     /// # Safety
-    /// While the guard lives, the memory must not be used in another way. No live `In` or `Out` can
-    /// reach it. But this cannot be safe, since a plain [`Tensor`] argument, or a clone of an earlier
-    /// call's `In`, can, and may have lent out a slice.
+    /// While the guard lives, the memory must not be used in another way. No live `In` or `Out` has
+    /// its addresses. But this cannot be safe: a plain [`Tensor`] argument, a clone of an earlier
+    /// call's `In` or a second mapping of the same pages can reach it, and may have lent out a slice.
     ///
     /// # Errors
     /// If the framework raises on being told.

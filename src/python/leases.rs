@@ -3,16 +3,13 @@
 //! All copies of the crate keep one table, through the functions of the first that needed it. So the
 //! signatures in [`Registry`] can never change.
 
-use std::ffi::CStr;
 use std::num::{NonZeroU32, NonZeroU64};
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyCapsule;
 
 use super::siblings;
 use super::values::errors::NOT_IN_PLACE;
@@ -167,7 +164,6 @@ unsafe extern "C" fn release(Ticket(ticket): Ticket) {
 
 #[inline]
 fn registry(py: Python<'_>) -> PyResult<&'static Registry> {
-    const NAME: &CStr = c"dlbridge.leases";
     static OURS: Registry = Registry { acquire, release };
     static AGREED: PyOnceLock<&Registry> = PyOnceLock::new();
     let propose = || {
@@ -178,17 +174,14 @@ fn registry(py: Python<'_>) -> PyResult<&'static Registry> {
             let hook = pyo3::types::IntoPyDict::into_py_dict(hook, py)?;
             py.import("os")?.call_method("register_at_fork", (), Some(&hook))?;
         }
-        // SAFETY: the registry is static, and is only read.
-        Ok(unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&OURS).cast(), NAME) }?
-            .into_any())
+        Ok(&OURS)
     };
-    let find = || {
-        let capsule =
-            siblings::agree_on(intern!(py, "leases"), propose)?.cast_into::<PyCapsule>()?;
-        // SAFETY: a capsule of this name holds a static registry, and Python unloads no extension.
-        Ok(unsafe { capsule.pointer_checked(Some(NAME))?.cast().as_ref() })
-    };
-    AGREED.get_or_try_init(py, find).copied()
+    // SAFETY: the name is this type's.
+    AGREED
+        .get_or_try_init(py, || unsafe {
+            siblings::agree_on_table(py, c"dlbridge.leases", propose)
+        })
+        .copied()
 }
 
 /// A tensor whose memory is claimed until this is dropped, on any thread.

@@ -3,6 +3,7 @@
 //! The rules live in the rest of the crate, and this module translates. Each of its parts uses only
 //! those that are declared before it.
 
+mod daemon;
 mod siblings;
 
 mod values;
@@ -21,6 +22,7 @@ mod import;
 
 mod deliver;
 
+mod numbers;
 mod pickle;
 mod sharing;
 

@@ -57,6 +57,10 @@ impl PyTensor {
         &self.tensor
     }
 
+    pub(super) fn lent_array(&self) -> Option<&Py<PyAny>> {
+        self.lender.as_ref().map(|(_, array)| array)
+    }
+
     /// Tells the lender that its elements have been written.
     pub(super) fn note_write(&self, py: Python<'_>) -> PyResult<()> {
         self.lender.as_ref().map_or(Ok(()), |(origin, array)| origin.note_write(array.bind(py)))

@@ -9,11 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
+use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::{ffi, wrap_pyfunction};
 
-use crate::storage::{Callback, Owner, is_called_from_c};
+use crate::storage::{Callback, Draft, Owner, is_called_from_c};
+use crate::{Result, Tensor};
 
 /// Set once the interpreter has begun to exit. A thread that asks for it after that point can be
 /// stopped for good, and one that a framework then joins would hang the process.
@@ -48,6 +50,14 @@ pub(super) fn callback_holding(object: Bound<'_, PyAny>) -> Callback {
 #[inline]
 pub(super) fn holding(object: Bound<'_, PyAny>) -> Owner {
     Owner::Foreign(callback_holding(object))
+}
+
+/// The elements of a tensor that has just been imported, which now keep `object` alive too.
+pub(super) fn also_holding(tensor: Tensor, object: Bound<'_, PyAny>) -> Result<Tensor> {
+    let (layout, description) = (Draft::of(tensor.layout()), tensor.block.description());
+    let owner = || Owner::Foreign(Callback::dropping((tensor, callback_holding(object))).0);
+    // SAFETY: the owner holds the tensor, and so its elements.
+    unsafe { Tensor::validated(layout, description, owner) }
 }
 
 /// # Safety
@@ -104,8 +114,20 @@ fn finish_releases(py: Python<'_>) {
     }
 }
 
+/// A thread that Python did not start attaches to the main interpreter, whatever it is to release.
+pub(super) fn require_main_interpreter(_: Python<'_>) -> PyResult<()> {
+    // SAFETY: the thread is attached, so it has an interpreter.
+    if unsafe { ffi::PyInterpreterState_GetID(ffi::PyInterpreterState_Get()) } == 0 {
+        return Ok(());
+    }
+    Err(PyImportError::new_err(
+        "dlbridge does not work in a sub-interpreter; use it in the main one",
+    ))
+}
+
 /// Must have been called before an owner is dropped.
 pub(super) fn watch_for_exit(py: Python<'_>) -> PyResult<()> {
+    require_main_interpreter(py)?;
     static REGISTERED: PyOnceLock<()> = PyOnceLock::new();
     let register = || {
         py.import("atexit")?

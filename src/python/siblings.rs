@@ -4,9 +4,12 @@
 //! meet in one dictionary, `sys._dlbridge_shared`, so none has to import another. Releases read each
 //! other's entries, so an entry never changes its meaning.
 
+use std::ffi::CStr;
+use std::ptr::NonNull;
+
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyCapsule, PyDict, PyString};
 
 fn entries(py: Python<'_>) -> PyResult<&Bound<'_, PyDict>> {
     static ENTRIES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
@@ -28,6 +31,24 @@ pub(super) fn agree_on<'py>(
         Some(agreed) => Ok(agreed),
         None => entries.call_method1("setdefault", (name, propose()?)),
     }
+}
+
+/// The table of functions that the first copy to ask proposed.
+///
+/// # Safety
+/// In every release, `name` must stand for the same `repr(C)` type.
+pub(super) unsafe fn agree_on_table<T: Sync>(
+    py: Python<'_>,
+    name: &'static CStr,
+    propose: impl FnOnce() -> PyResult<&'static T>,
+) -> PyResult<&'static T> {
+    let capsule = agree_on(&PyString::new(py, &name.to_string_lossy()), || {
+        // SAFETY: the table is static, and is only read.
+        Ok(unsafe { PyCapsule::new_with_pointer(py, NonNull::from(propose()?).cast(), name) }?
+            .into_any())
+    })?;
+    // SAFETY: a capsule of this name holds a static `T`, and Python unloads no extension.
+    Ok(unsafe { capsule.cast::<PyCapsule>()?.pointer_checked(Some(name))?.cast().as_ref() })
 }
 
 /// Replaces what was agreed. The package does this with its classes, which are the ones users name.

@@ -149,3 +149,30 @@ pub(super) fn wait(py: Python<'_>, tensor: &Tensor) -> PyResult<()> {
     }
     Ok(())
 }
+
+/// Lets long work that has let go of the interpreter answer Ctrl-C.
+#[cfg(feature = "extension")]
+#[derive(Default)]
+pub(super) struct Signals {
+    checked: Option<std::time::Instant>,
+    raised: Option<PyErr>,
+}
+
+#[cfg(feature = "extension")]
+impl Signals {
+    /// Runs the signal handlers now and then, and says whether none has raised.
+    pub(super) fn allow_more(&mut self) -> bool {
+        /// Attaching can take a whole switch interval.
+        const PATIENCE: std::time::Duration = std::time::Duration::from_millis(100);
+        let now = std::time::Instant::now();
+        if now - *self.checked.get_or_insert(now) > PATIENCE {
+            self.raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+            self.checked = None;
+        }
+        self.raised.is_none()
+    }
+
+    pub(super) fn into_result(self) -> PyResult<()> {
+        self.raised.map_or(Ok(()), Err)
+    }
+}

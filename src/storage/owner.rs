@@ -14,7 +14,7 @@ pub(crate) enum Owner {
     /// A view inside a borrow of its root, which it does not count as a reference.
     BorrowedRoot(ManuallyDrop<Block>),
     /// A view that holds something more, for as long as this very header lives.
-    #[cfg(feature = "extension")]
+    #[cfg(feature = "python")]
     GuardedRoot { _guard: Callback, root: Block },
     /// Host memory that only dlbridge's handles can reach.
     Heap(Heap),

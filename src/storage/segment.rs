@@ -2,19 +2,24 @@
 //!
 //! It has no name, so the kernel frees it with its last holder, even one that is killed.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 use rustix::io::Errno;
 
 use super::try_with_capacity;
+use crate::process_local::ProcessLocal;
 use crate::{Device, Error, ErrorKind, Result};
 
-pub(crate) struct Segment {
+pub(crate) struct Segment(Arc<Mapped>);
+
+struct Mapped {
     file: File,
     mapping: MmapRaw,
     /// The file's device and inode, which all mappings of it have in common.
@@ -53,12 +58,33 @@ impl Segment {
         file.set_len(bytes.max(1) as u64).map_err(|error| failure("ftruncate", bytes, error))?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .map_err(|error| failure("fcntl", bytes, error))?;
-        Self::open(file.into(), false)
+        Self::map(file, false)
+    }
+
+    /// Like [`map`](Self::map), but every view that is received of one file shares one mapping and one
+    /// descriptor, of which a process has few.
+    pub(crate) fn open(descriptor: OwnedFd, readonly: bool) -> Result<Self> {
+        /// By device, inode, size and whether the mapping is read-only.
+        type Opened = HashMap<(u64, u64, u64, bool), Weak<Mapped>>;
+        static OPENED: ProcessLocal<Mutex<Opened>> = ProcessLocal::new();
+
+        let file = File::from(descriptor);
+        let metadata = file.metadata().map_err(|error| failure("fstat", 0, error))?;
+        let key = (metadata.dev(), metadata.ino(), metadata.len(), readonly);
+        let mut opened = OPENED.get().lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(mapped) = opened.get(&key).and_then(Weak::upgrade) {
+            return Ok(Self(mapped));
+        }
+        let segment = Self::map(file, readonly)?;
+        if opened.len() == opened.capacity() {
+            opened.retain(|_, mapped| mapped.strong_count() > 0);
+        }
+        opened.insert(key, Arc::downgrade(&segment.0));
+        Ok(segment)
     }
 
     /// Maps the whole of a file that cannot shrink. If it could, reading it could raise SIGBUS.
-    pub(crate) fn open(descriptor: OwnedFd, readonly: bool) -> Result<Self> {
-        let file = File::from(descriptor);
+    fn map(file: File, readonly: bool) -> Result<Self> {
         if !fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
             return Err(Error::invalid(
                 "a peer could shrink this file under its mapping; pass a memfd sealed with F_SEAL_SHRINK",
@@ -69,24 +95,24 @@ impl Segment {
         let mapping =
             if readonly { options.map_raw_read_only(&file) } else { options.map_raw(&file) };
         let mapping = mapping.map_err(|error| failure("mmap", metadata.len() as usize, error))?;
-        Ok(Self { file, mapping, identity: (metadata.dev(), metadata.ino()) })
+        Ok(Self(Arc::new(Mapped { file, mapping, identity: (metadata.dev(), metadata.ino()) })))
     }
 
     pub(crate) fn data(&self) -> *mut u8 {
-        self.mapping.as_mut_ptr()
+        self.0.mapping.as_mut_ptr()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.mapping.len()
+        self.0.mapping.len()
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+        self.0.file.as_fd()
     }
 
     /// How far `other` is mapped from this, if both map the same memory.
     pub(crate) fn distance_to(&self, other: &Self) -> Option<usize> {
-        (self.identity == other.identity)
+        (self.0.identity == other.0.identity)
             .then(|| other.data().addr().wrapping_sub(self.data().addr()))
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Tensor;
+use crate::dtype::Lane;
 
 /// How many entries are shown at each end of a long axis.
 const EDGE: usize = 3;
@@ -49,7 +50,11 @@ impl Preview<'_, '_> {
         }
         let lane = |preview: &mut Self, lane: usize| {
             // SAFETY: `preview` checked the device, and the offset is that of an element.
-            write!(preview.out, "{}", unsafe { tensor.lane_at(offset, lane as u16) })
+            let value = unsafe { tensor.lane_at(offset, lane as u16) };
+            match tensor.dtype().lane() {
+                Lane::F64 | Lane::C128 => write!(preview.out, "{value:#}"),
+                _ => write!(preview.out, "{value}"),
+            }
         };
         match tensor.dtype().lanes() {
             1 => lane(self, 0),

@@ -1,7 +1,7 @@
 //! Copies, casts and writes, and what the model expects of each.
 
 use dlbridge::ffi::DLDataType;
-use dlbridge::{DType, ErrorKind, Scalar, Tensor, Tolerance};
+use dlbridge::{DType, DTypeKind, ErrorKind, Scalar, Tensor, Tolerance};
 
 use crate::model::{Model, resolve};
 use crate::producer::Memory;
@@ -51,13 +51,21 @@ impl Subject<'_> {
         self.model.read(&self.memory.snapshot(), self.bits())
     }
 
+    /// What a copy makes of `bytes`: it writes each bool as 0 or 1.
+    fn copied(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+        if self.tensor.dtype().kind() == DTypeKind::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+        }
+        bytes
+    }
+
     /// The elements as the model finds them, in clean memory.
     fn gathered(&self) -> Tensor {
         Tensor::from_bytes(&self.bytes(), &self.model.shape, self.tensor.dtype()).unwrap()
     }
 
     pub fn copy(&self) {
-        let expected = self.bytes();
+        let expected = self.copied(self.bytes());
         assert_eq!(self.tensor.to_bytes().unwrap(), expected);
         assert_eq!(self.tensor.copy().unwrap().as_bytes().unwrap(), expected);
         let values = |tensor: &Tensor| tensor.to_string().split("device").next().map(String::from);
@@ -94,7 +102,7 @@ impl Subject<'_> {
         shape[axis] *= 2;
         let (joined, model) = (joined.unwrap(), Model { shape, cells });
         assert_eq!(joined.shape(), model.shape);
-        assert_eq!(joined.as_bytes().unwrap(), model.read(&self.memory.snapshot(), self.bits()));
+        assert_eq!(joined.as_bytes().unwrap(), self.copied(model.read(&self.memory.snapshot(), self.bits())));
     }
 
     /// Runs `write`, and checks that it changed no other bits, and none at all if it failed.

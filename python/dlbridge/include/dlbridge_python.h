@@ -41,8 +41,8 @@ DLB_ONCE int dlb_import_python(void);
  * immutable, if only a copy could be had, or if it overlaps itself or a live input or output of any
  * extension. Otherwise torch's version counter is bumped, so that autograd notices the write.
  *
- * Either counts as live until the handle and its dlb_retain copies are released. Its views and its
- * exports do not count, so keep a view to hold the tensor beyond the call. */
+ * Either counts as live until the handle and its dlb_retain copies are released. No other call's
+ * result counts, so keep a view to hold the tensor beyond the call. */
 DLB_ONCE int dlb_from_pyobject(PyObject *x, uint64_t flags, dlb_tensor **out);
 
 /* The same, with `needs` checked as by dlb_check and `name` in the message. Either may be NULL. */

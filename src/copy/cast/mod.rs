@@ -45,7 +45,7 @@ impl Cast {
     /// The chain for a cast that [`check_cast`] allows, or `None` if the bits stay as they are.
     /// Items narrower than a byte have one each.
     pub(super) fn new(from: Lane, to: Lane, encoding: Encoding, simd: Simd) -> Option<Self> {
-        if from == to && !encoding.changes_values() {
+        if from == to && from != Lane::Bool && !encoding.changes_values() {
             return None;
         }
         let parts = if from.complex_part().is_some() { 2 } else { 1 };
@@ -57,7 +57,9 @@ impl Cast {
         if encoding.swapped {
             push(steps::swap_bytes(source.size(), simd), parts);
         }
-        if source != target || encoding.negated || encoding.conjugated {
+        if (source, target) == (Lane::Bool, Lane::Bool) {
+            push(steps::widen(source, simd).1, 1);
+        } else if source != target || encoding.negated || encoding.conjugated {
             let (native, widen) = steps::widen(source, simd);
             push(widen, parts);
             if encoding.negated {

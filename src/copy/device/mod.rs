@@ -135,6 +135,7 @@ unsafe fn broadcast(queue: Queue, dst: Region<'_>, src: End<'_>) -> Result<()> {
             && dtype == dst.dtype()
             && source.encoding == Encoding::PLAIN
             && !dtype.is_packed()
+            && dtype.lane() != Lane::Bool
         {
             source.tensor.wait_for_pending()?;
             let element = source.tensor.data_ptr().offset(source.offset * dtype.size() as isize);

@@ -10,6 +10,7 @@ use super::{launch, single_run, temporary};
 use crate::copy::plan::Plan;
 use crate::copy::{Encoding, Region, on_host};
 use crate::cuda::{Queue, Space, residence_of};
+use crate::dtype::Lane;
 use crate::layout::{LayoutBuf, PerAxis, slabs};
 use crate::{DType, Device, Result, Tensor};
 
@@ -96,10 +97,13 @@ impl Buffers {
 pub(super) unsafe fn relay(dst: End<'_>, src: End<'_>) -> Result<()> {
     let queue = dst.queue.or(src.queue).expect("one end is a GPU's");
     let send = |to: Region<'_>, from: Region<'_>| {
-        let run = single_run(&Plan::new(to, from), to, from)?;
+        let run = single_run(&Plan::verbatim(to, from), to, from)?;
         // SAFETY: each region is its end's own or its buffer, so it lies in that end's space.
         Some(unsafe { run.queue(queue, (to, dst.space()), (from, src.space())) })
     };
+    // Bools become 0 or 1 on their way into the sender's buffer, which a plain transfer would skip.
+    let src =
+        End { is_reachable: src.is_reachable && src.region.dtype().lane() != Lane::Bool, ..src };
     if let Some(sent) =
         (dst.is_reachable && src.is_reachable).then(|| send(dst.region, src.region)).flatten()
     {

@@ -9,12 +9,12 @@ use pyo3::types::PyType;
 
 use super::profile::{Deliver, Intake, Origin, Profile, Receiver};
 use super::{
-    cupy, dgl, dlbridge, jax, megengine, megenginelite, mxnet, numpy, pyarrow, registered, scipy,
-    tensorflow, torch, tvm_ffi,
+    cupy, dgl, dlbridge, jax, megengine, megenginelite, mlx, mxnet, numpy, pandas, polars, pyarrow,
+    registered, scipy, tensorflow, torch, tvm_ffi,
 };
 use crate::{Strides, Target};
 
-static PROFILES: [&Profile; 13] = [
+static PROFILES: [&Profile; 16] = [
     &numpy::PROFILE,
     &torch::PROFILE,
     &jax::PROFILE,
@@ -26,6 +26,9 @@ static PROFILES: [&Profile; 13] = [
     &tvm_ffi::PROFILE,
     &megengine::PROFILE,
     &megenginelite::PROFILE,
+    &mlx::PROFILE,
+    &pandas::PROFILE,
+    &polars::PROFILE,
     &scipy::PROFILE,
     &dlbridge::PROFILE,
 ];
@@ -108,6 +111,10 @@ impl Destination {
         if let Some(known) = Self::named(&package).filter(is_described) {
             return Ok(Some(known));
         }
+        let namespace = match profile_named(&package).and_then(|profile| profile.namespace) {
+            Some(name) => &namespace.py().import(name)?.into_any(),
+            None => namespace,
+        };
         let takes_tensors = namespace.hasattr(intern!(namespace.py(), "from_dlpack"))?;
         Ok(takes_tensors
             .then(|| Self::unknown(package, Deliver::Namespace(namespace.clone().unbind()))))
@@ -126,8 +133,8 @@ impl Destination {
         if let Some(receiver) = registered::receiver_like(object) {
             return Ok(Some(Self::Other(receiver)));
         }
-        if let Some(profile) = origin.profile {
-            return Ok(profile.receiver.map(Self::BuiltIn));
+        if let Some(receiver) = origin.profile.and_then(|profile| profile.receiver) {
+            return Ok(Some(Self::BuiltIn(receiver)));
         }
         if let Some((api, package)) = origin.exchange.filter(|(api, _)| api.takes_tensors()) {
             return Ok(Some(Self::unknown(package.into(), Deliver::Exchange(api))));

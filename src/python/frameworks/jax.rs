@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple};
 
+use super::immutable;
 use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::handover::Source;
 use crate::python::protocols::{Options, dlpack, numpy};
@@ -69,8 +70,7 @@ fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult
     // It would hand -1 to the driver as a stream.
     let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
     let source = origin.take_by_dlpack(array, Options { stream, ..Options::default() })?;
-    // It never writes an array again, so no stream of its own has to wait for our reads.
-    Ok(Source::from(source.tensor).immutable())
+    immutable::source(array.py(), source.tensor)
 }
 
 fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
@@ -102,7 +102,7 @@ fn device_of(array: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
 fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     let py = parcel.py;
     let like = parcel.like.filter(|_| parcel.tensor.device() == Device::CPU).and_then(first_device);
-    let mut producer = parcel.into_object(Audience::TrustedFramework)?;
+    let mut producer = immutable::lend(parcel)?.into_object(Audience::TrustedFramework)?;
     // JAX can divide the CPU into several devices. Its own `device=` would copy between them.
     if let Some(device) = like
         && device.getattr("platform")?.eq("cpu")?

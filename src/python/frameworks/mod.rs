@@ -9,14 +9,19 @@ macro_rules! dtypes {
 
 mod profile;
 
+mod immutable;
+
 mod cupy;
 mod dgl;
 mod dlbridge;
 mod jax;
 mod megengine;
 mod megenginelite;
+mod mlx;
 mod mxnet;
 mod numpy;
+mod pandas;
+mod polars;
 mod pyarrow;
 mod scipy;
 mod tensorflow;
@@ -33,4 +38,4 @@ pub(super) use dlbridge::RECEIVER as DLBRIDGE;
 pub(super) use numpy::RECEIVER as NUMPY;
 #[cfg(feature = "extension")]
 pub(super) use profile::Delivery;
-pub(super) use profile::{Audience, Deliver, Intake, Origin, Parcel, Receiver};
+pub(super) use profile::{Audience, Deliver, Intake, Origin, Parcel, Receiver, Tables};

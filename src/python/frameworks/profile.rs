@@ -17,6 +17,8 @@ pub(crate) struct Profile {
     /// The package's classes that need more than the DLPack protocol, by name.
     pub sources: &'static [(&'static str, Intake)],
     pub receiver: Option<&'static Receiver>,
+    /// The array API namespace that stands in for a receiver, if the package is not one itself.
+    pub namespace: Option<&'static str>,
     /// Whether users could register this name before it was built in, and so still can.
     pub is_replaceable: bool,
     /// Where an array lives, if it lives anywhere. Nothing is exported to find out.
@@ -34,6 +36,7 @@ impl Profile {
         package: "",
         sources: &[],
         receiver: None,
+        namespace: None,
         is_replaceable: false,
         device_of: dlpack::device_of,
         current_stream: None,
@@ -54,10 +57,25 @@ pub(crate) enum Intake {
     NumPy,
     /// By taking the object that this gives in its place.
     Through(for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>),
+    /// Like any object that has `__array__`, once its library's missing values have been seen to.
+    Table(&'static Tables),
     Refused {
         what: &'static str,
         remedy: &'static str,
     },
+}
+
+type Columns<'py> = Vec<Bound<'py, PyAny>>;
+
+/// How a library of data frames is asked about missing values.
+pub(crate) struct Tables {
+    /// The columns of a frame, or `None` for what is a column itself.
+    pub columns: for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Option<Columns<'py>>>,
+    pub has_nulls: OfArray<bool>,
+    /// A flat column of the values that are not missing.
+    pub present: for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
+    /// The library's way to replace missing values.
+    pub remedy: &'static str,
 }
 
 /// What is known of the objects of one type. It holds no stream and no object, so each question is
@@ -102,7 +120,8 @@ impl Origin {
         {
             return Ok(source);
         }
-        dlpack::take(object, options)
+        // onnxruntime's capsule, for one, does not hold the memory that its producer wraps.
+        dlpack::take(object, Options { holds_producer: self.profile.is_none(), ..options })
     }
 
     /// Where `object` lives, if that can be told.
@@ -220,6 +239,8 @@ pub(crate) enum Deliver {
 pub(crate) struct Parcel<'a, 'py> {
     pub py: Python<'py>,
     pub tensor: Tensor,
+    /// Whether the memory arrived read-only, and not merely from a framework that never writes.
+    pub is_protected: bool,
     /// The array or the module that the result is to be like, if the caller gave one.
     pub like: Option<&'a Bound<'py, PyAny>>,
     /// Makes a `dlbridge.Tensor`.

@@ -65,14 +65,29 @@ fn take(array: &Bound<'_, PyAny>) -> PyResult<Source> {
         return Ok(unpacked.copied("Arrow packs booleans into bits"));
     }
     if kind.get_type().name()? == "FixedShapeTensorType" {
-        refuse_nulls(&array.getattr("storage")?.call_method0("flatten")?)?;
-    } else if !is("is_integer")? && !is("is_floating")? {
+        return take_tensors(array, &kind);
+    }
+    if !is("is_integer")? && !is("is_floating")? {
         let nested = if is("is_nested")? { "nested " } else { "" };
         return Err(refusal(format!(
             "DLPack cannot describe a {nested}Arrow array of {kind}; pass an array of numbers"
         )));
     }
     Ok(dlpack::take(array, Options::default())?.readonly())
+}
+
+/// pyarrow's own export has wrong strides for some permutations, so the layout is read from the type.
+fn take_tensors(array: &Bound<'_, PyAny>, kind: &Bound<'_, PyAny>) -> PyResult<Source> {
+    let values = take(&array.getattr("storage")?.call_method0("flatten")?)?;
+    let stored: Vec<usize> = kind.getattr("shape")?.extract()?;
+    let mut tensor = values.tensor.with_shape(&[&[array.len()?], &*stored].concat())?;
+    // Logical axis i is stored axis `permutation[i]`, after the rows.
+    if let Some(permutation) = kind.getattr("permutation")?.extract::<Option<Vec<isize>>>()? {
+        let order: Vec<_> =
+            [0].into_iter().chain(permutation.iter().map(|axis| axis + 1)).collect();
+        tensor = tensor.permute(&order)?;
+    }
+    Ok(Source { tensor, ..values })
 }
 
 fn take_chunked(array: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<Source> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use pyo3::prelude::*;
 
+use super::immutable;
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all};
 use crate::handover::Source;
 use crate::python::protocols::{Options, capsule};
@@ -67,7 +68,7 @@ fn take(object: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<Source> {
         )));
     }
     let exported = dlpack(object.py())?.call_method1("to_dlpack", (tensor,))?;
-    Ok(Source::from(capsule::consume(&exported)?).immutable())
+    immutable::source(object.py(), capsule::consume(&exported)?)
 }
 
 /// A device's name ends like `device:GPU:0`. A symbolic tensor may have none.
@@ -84,7 +85,8 @@ fn dlpack(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     py.import("tensorflow")?.getattr("experimental")?.getattr("dlpack")
 }
 
-fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    let Parcel { py, tensor, .. } = immutable::lend(parcel)?;
     // Its importer needs the eager context, which only running an operator is sure to start.
     py.import("tensorflow")?.call_method1("constant", (0,))?;
     dlpack(py)?.call_method1("from_dlpack", (capsule::legacy(py, tensor)?,))

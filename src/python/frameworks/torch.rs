@@ -8,13 +8,16 @@ use std::borrow::Cow;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::IntoPyDict;
 
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::copy::Encoding;
 use crate::cuda::Stream;
 use crate::handover::Source;
+use crate::python::owner;
 use crate::python::protocols::exchange::ExchangeApi;
-use crate::python::protocols::{Options, capsule, dlpack};
+use crate::python::protocols::{Copies, Options, capsule, dlpack};
+use crate::python::values::dtype::parse as parse_dtype;
 use crate::python::values::errors::refusal;
 use crate::python::values::{streams, typestr};
 use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Strides, Target, Tensor};
@@ -55,10 +58,10 @@ pub(super) static PROFILE: Profile = Profile {
         fallback: None,
         deliver: Deliver::OnStream(current_stream, deliver),
     }),
-    is_replaceable: false,
     device_of,
     current_stream: Some(current_stream),
     note_write: Some(note_write),
+    ..Profile::USUAL
 };
 
 /// What every call needs of torch, looked up once.
@@ -68,6 +71,7 @@ struct Torch {
     is_conj: Py<PyAny>,
     is_neg: Py<PyAny>,
     untyped_storage: Py<PyAny>,
+    storage_data_ptr: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
     /// Takes a sequence of tensors, or in older versions one tensor.
     increment_version: Py<PyAny>,
@@ -92,6 +96,7 @@ impl Torch {
             is_conj: method("is_conj")?,
             is_neg: method("is_neg")?,
             untyped_storage: method("untyped_storage")?,
+            storage_data_ptr: module.getattr("UntypedStorage")?.getattr("data_ptr")?.unbind(),
             is_grad_enabled: module.getattr("is_grad_enabled")?.unbind(),
             increments_many: increment_version.call1(((),)).is_ok(),
             increment_version: increment_version.unbind(),
@@ -113,7 +118,7 @@ fn take(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResul
     // Integers cannot require gradients, and only complex numbers can be conjugated.
     let dtype = source.tensor.dtype();
     if !dtype.lane().is_integer() && object.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
-        require_no_grad(py)?;
+        require_no_grad(py, options)?;
     }
     let encoding = Encoding {
         conjugated: dtype.is_complex() && ask(&torch.is_conj, object)?,
@@ -128,16 +133,45 @@ fn take(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResul
 #[inline(always)]
 fn share(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
     let py = object.py();
+    let storage = Torch::get(py)?.untyped_storage.bind(py).call1((object,));
     if let Some(api) = origin.exporter().filter(|_| !origin.is_customised)
-        && let storage = Torch::get(py)?.untyped_storage.bind(py).call1((object,))?
+        && let Ok(storage) = &storage
         // SAFETY: torch has no read-only or padded elements, and a tensor whose elements are not in
         // its storage is dropped unread.
-        && let Some(tensor) = unsafe { api.borrow_from(object, &storage) }?
+        && let Some(tensor) = unsafe { api.borrow_from(object, storage) }?
         && let Some(source) = api.ordered(py, tensor.into())?
     {
-        return require_within(&source.tensor, &storage).map(|()| source);
+        return require_within(&source.tensor, storage).map(|()| source);
     }
-    origin.take_by_dlpack(object, options)
+    share_by_export(object, origin, options, storage?)
+}
+
+/// For older versions, and for subclasses, whose own export may be of any memory.
+#[inline(never)]
+fn share_by_export(
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+    storage: Bound<'_, PyAny>,
+) -> PyResult<Source> {
+    // Older versions cannot be asked to share, and always do.
+    let copies = if origin.is_customised { options.copies } else { Copies::Allowed };
+    let source = origin.take_by_dlpack(object, Options { copies, ..options })?;
+    let Some(used) = source.tensor.span_in_bytes() else { return Ok(source) };
+
+    // Where the elements would be if the storage were large enough. A wrapper's has no address.
+    let number = |of: &Bound<'_, PyAny>, method| of.call_method0(method)?.extract::<usize>();
+    let per_axis = |method| object.call_method0(method)?.extract::<Vec<usize>>();
+    let reach = |(extent, stride): (usize, usize)| extent.saturating_sub(1).saturating_mul(stride);
+    let axes = per_axis("size")?.into_iter().zip(per_axis("stride")?);
+    let last = axes.map(reach).fold(number(object, "storage_offset")?, usize::saturating_add);
+    let start = number(&storage, "data_ptr").unwrap_or(0);
+    let last = start.saturating_add(last.saturating_mul(number(object, "element_size")?));
+    if !(start..=last).contains(&used.start) {
+        return Ok(source);
+    }
+    require_within(&source.tensor, &storage)?;
+    Ok(Source { tensor: owner::also_holding(source.tensor, storage)?, ..source })
 }
 
 /// A tensor keeps its shape when its storage is shrunk or was never allocated, and torch then
@@ -145,21 +179,17 @@ fn share(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResu
 #[inline(always)]
 fn require_within(tensor: &Tensor, storage: &Bound<'_, PyAny>) -> PyResult<()> {
     let Some(used) = tensor.span_in_bytes() else { return Ok(()) };
-    let nbytes = storage.len()?;
-    // A tensor that spans all of its storage has no offset, and NULL itself was refused.
-    if used.len() == nbytes {
-        return Ok(());
-    }
-    let start: usize = storage.call_method0(intern!(storage.py(), "data_ptr"))?.extract()?;
-    if start == 0 || used.start < start || used.end - start > nbytes {
+    let data_ptr = Torch::get(storage.py())?.storage_data_ptr.bind(storage.py());
+    let start: usize = data_ptr.call1((storage,))?.extract()?;
+    if start == 0 || used.start < start || used.end - start > storage.len()? {
         return Err(refusal("the tensor reaches outside its storage; pass one that has data"));
     }
     Ok(())
 }
 
 /// Autograd records nothing while grad mode is off, so nothing is lost by leaving torch then.
-fn require_no_grad(py: Python<'_>) -> PyResult<()> {
-    if !Torch::get(py)?.is_grad_enabled.bind(py).call0()?.is_truthy()? {
+fn require_no_grad(py: Python<'_>, options: Options) -> PyResult<()> {
+    if options.only_compares || !Torch::get(py)?.is_grad_enabled.bind(py).call0()?.is_truthy()? {
         return Ok(());
     }
     Err(refusal(
@@ -167,7 +197,19 @@ fn require_no_grad(py: Python<'_>) -> PyResult<()> {
     ))
 }
 
-/// Names what torch would not export, or gets round its refusal of gradients and the conj bit.
+/// The wrappers of `torch.func`, which stand for values that are not in any one memory.
+fn transform_around(object: &Bound<'_, PyAny>) -> PyResult<Option<&'static str>> {
+    let inner = object.py().import("torch")?.getattr("_C")?.getattr("_functorch")?;
+    let tests = [
+        ("is_batchedtensor", "a tensor inside vmap"),
+        ("is_gradtrackingtensor", "a tensor inside torch.func.grad, vjp or jvp"),
+        ("is_functionaltensor", "a tensor inside functionalize"),
+    ];
+    let holds = |test| inner.call_method1(test, (object,)).and_then(|answer| answer.is_truthy());
+    Ok(tests.into_iter().find(|(test, _)| holds(*test).unwrap_or(false)).map(|(_, what)| what))
+}
+
+/// Names what torch would not export, or gets round its refusal.
 #[cold]
 fn take_refused(
     object: &Bound<'_, PyAny>,
@@ -175,9 +217,25 @@ fn take_refused(
     options: Options,
     error: PyErr,
 ) -> PyResult<Source> {
+    let (torch, class) = (object.py().import("torch")?, object.get_type());
     let is =
         |attribute| object.getattr(attribute).and_then(|value| value.is_truthy()).unwrap_or(false);
-    let layout = object.getattr("layout")?.to_string();
+    let says = |method| object.call_method0(method)?.is_truthy();
+    // What torch derives from a subclass is often a plain tensor.
+    let exchange = Torch::get(object.py())?.exchange.map(|api| (api, "torch"));
+    let plain = Origin { exchange, hides_exchange: false, is_customised: false, ..*origin };
+    let take_instead = |other: Bound<'_, PyAny>| {
+        take(&other, if other.get_type().is(&class) { origin } else { &plain }, options)
+    };
+    let has_own_dispatch = || {
+        class
+            .getattr("__torch_dispatch__")?
+            .ne(torch.getattr("Tensor")?.getattr("__torch_dispatch__")?)
+    };
+    let (layout, wrapper) = (
+        object.getattr("layout")?.to_string(),
+        format!("a {}, which wraps other tensors", class.name()?),
+    );
     let (what, remedy) = match () {
         _ if is("is_nested") => ("a nested tensor", "pad or unbind it first"),
         _ if layout.contains("sparse") => ("a sparse tensor", "call .to_dense() first"),
@@ -186,27 +244,74 @@ fn take_refused(
             ("a quantized tensor", "call .dequantize() or .int_repr() first")
         }
         _ if is("is_meta") => ("a meta tensor", "pass one that has data"),
-        _ if is("requires_grad") => {
-            require_no_grad(object.py())?;
-            return take(&object.call_method0("detach")?, origin, options);
-        }
-        _ if object.call_method0("is_conj")?.is_truthy()? => {
-            let mut source = take(&object.call_method0("conj")?, origin, options)?;
-            source.encoding.conjugated = true;
-            return Ok(source);
-        }
-        _ => return Err(error),
+        _ => match transform_around(object)? {
+            Some(what) => {
+                (what, "convert it outside the transform, or inside a torch.library.custom_op")
+            }
+            None if class.name()? == "DTensor" => {
+                ("a DTensor", "call .full_tensor() or .to_local() first")
+            }
+            None if is("requires_grad") => {
+                require_no_grad(object.py(), options)?;
+                return take_instead(object.call_method0("detach")?);
+            }
+            None if class.name()? == "AsyncCollectiveTensor" => {
+                return take_instead(object.call_method0("wait")?);
+            }
+            None if has_own_dispatch()? => {
+                (&*wrapper, "pass the plain tensor that holds its values")
+            }
+            None if says("_is_zerotensor")? => {
+                let like =
+                    [("dtype", object.getattr("dtype")?), ("device", object.getattr("device")?)];
+                let zeros = torch.call_method(
+                    "zeros",
+                    (object.getattr("shape")?,),
+                    Some(&like.into_py_dict(object.py())?),
+                )?;
+                return Ok(take_instead(zeros)?.copied("torch's lazy zeros have no memory"));
+            }
+            None if says("is_conj")? => {
+                let mut source = take_instead(object.call_method0("conj")?)?;
+                source.encoding.conjugated = true;
+                return Ok(source);
+            }
+            None => {
+                let dtype = parse_dtype(&object.getattr("dtype")?).ok();
+                let Some((dtype, bits)) =
+                    dtype.and_then(|dtype| Some((dtype, bits_for(object.py(), dtype)?)))
+                else {
+                    return Err(error);
+                };
+                let source = take_instead(
+                    object.call_method1("view", (torch.getattr(bits.to_string())?,))?,
+                )?;
+                return Ok(Source { tensor: source.tensor.view(dtype)?, ..source });
+            }
+        },
     };
     Err(refusal(format!("DLPack cannot describe {what}; {remedy}")))
+}
+
+fn is_in_every_version(dtype: DType) -> bool {
+    dtype == DType::BF16
+        || typestr::format_of(dtype).is_some()
+            && !matches!(dtype, DType::U16 | DType::U32 | DType::U64)
+}
+
+/// The integers as which an older version exchanges `dtype`. It holds fp8, say, but not in DLPack.
+fn bits_for(py: Python<'_>, dtype: DType) -> Option<DType> {
+    let is_old = Torch::get(py).is_ok_and(|torch| torch.exchange.is_none());
+    let integers = [DType::I8, DType::I16, DType::I32, DType::I64];
+    integers
+        .into_iter()
+        .find(|bits| is_old && !is_in_every_version(dtype) && bits.bits() == dtype.bits())
 }
 
 /// Older versions lack the newer dtypes.
 fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
     let dtype = decision.dtype();
-    let is_in_every_version = dtype == DType::BF16
-        || typestr::format_of(dtype).is_some()
-            && !matches!(dtype, DType::U16 | DType::U32 | DType::U64);
-    if is_in_every_version || py.import("torch")?.hasattr(dtype.to_string())? {
+    if is_in_every_version(dtype) || py.import("torch")?.hasattr(dtype.to_string())? {
         return Ok(());
     }
     Err(refusal(format!("this version of torch cannot hold {dtype}; pass dtype= to cast")))
@@ -246,10 +351,14 @@ fn current_stream(py: Python<'_>, device: Device) -> PyResult<Stream> {
 }
 
 fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-    match Torch::get(py)?.exchange {
-        Some(api) => api.give_to(py, tensor),
-        None => py
-            .import("torch.utils.dlpack")?
-            .call_method1("from_dlpack", (capsule::legacy(py, tensor)?,)),
+    if let Some(api) = Torch::get(py)?.exchange {
+        return api.give_to(py, tensor);
+    }
+    let (torch, dtype) = (py.import("torch")?, tensor.dtype());
+    let from_dlpack = |tensor| torch.call_method1("from_dlpack", (capsule::legacy(py, tensor)?,));
+    match bits_for(py, dtype) {
+        Some(bits) => from_dlpack(tensor.view(bits)?)?
+            .call_method1("view", (torch.getattr(dtype.to_string())?,)),
+        None => from_dlpack(tensor),
     }
 }

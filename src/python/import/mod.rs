@@ -1,27 +1,24 @@
 //! Any Python object as a [`Source`].
 
+mod array_method;
 mod nested;
+mod tables;
 
 use std::cell::Cell;
 
-pub(super) use nested::scalar;
-use pyo3::exceptions::{
-    PyBufferError, PyRecursionError, PyRuntimeError, PyTypeError, PyValueError,
-};
+use pyo3::exceptions::{PyRecursionError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyCapsule, PyString};
+use pyo3::types::{PyCapsule, PyString};
 
 use super::frameworks::{Intake, Origin};
 use super::object::PyTensor;
-use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, numpy};
+use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, numpy, unless_copied};
 use super::values::arguments;
-use super::values::errors::{
-    copy_required, not_a_producer, raise, refusal, with_operation_name, wrong_type,
-};
+use super::values::errors::{not_a_producer, raise, refusal, with_operation_name};
 use super::work::{into_plain_tensor, order_import};
 use crate::handover::{Sharing, Source};
-use crate::{Request, Tensor};
+use crate::{CopyMode, DType, Device, Request, Scalar, Tensor};
 
 /// Takes a tensor from any framework or DLPack producer, with the checks of `dlbridge.from_dlpack`.
 ///
@@ -74,22 +71,23 @@ fn take_numpy(array: &Bound<'_, PyAny>) -> PyResult<Source> {
     numpy::Api::get(array.py())?.take(array)
 }
 
+/// Takes a producer, or leaves any other object to `otherwise`.
 #[inline(always)]
-fn take(
+fn take<T: From<Source>>(
     object: &Bound<'_, PyAny>,
     options: Options,
-    otherwise: fn(&Bound<'_, PyAny>, Options) -> PyResult<Source>,
-) -> PyResult<Source> {
+    otherwise: fn(&Bound<'_, PyAny>, Options) -> PyResult<T>,
+) -> PyResult<T> {
     if let Ok(ours) = object.cast_exact::<PyTensor>() {
-        return Ok(ours.get().tensor().clone().into());
+        return Ok(Source::from(ours.get().tensor().clone()).into());
     }
     let origin = Origin::of(object)?;
     let source = match origin.intake {
-        Some(Intake::NumPy) if !origin.is_customised => return take_numpy(object),
+        Some(Intake::NumPy) if !origin.is_customised => return take_numpy(object).map(T::from),
         Some(Intake::NumPy) => origin.take_by_dlpack(object, options)?,
         Some(Intake::With(take)) => take(object, origin, options)?,
         Some(Intake::Through(stand_in)) => {
-            return take_stand_in(object, &stand_in(object)?, options);
+            return take_stand_in(object, *stand_in, options).map(T::from);
         }
         Some(Intake::Refused { what, remedy }) => {
             return Err(refusal(format!("DLPack cannot describe {what}; {remedy}")));
@@ -100,9 +98,10 @@ fn take(
         {
             origin.take_by_dlpack(object, options)?
         }
-        None => return otherwise(object, options),
+        Some(Intake::Table(_)) if origin.is_customised => origin.take_by_dlpack(object, options)?,
+        None | Some(Intake::Table(_)) => return otherwise(object, options),
     };
-    ordered(source, options)
+    ordered(source, options).map(T::from)
 }
 
 #[inline(always)]
@@ -113,90 +112,103 @@ fn ordered(source: Source, options: Options) -> PyResult<Source> {
     Ok(source)
 }
 
-/// Takes what a registered function has given for `object`.
-fn take_stand_in(
-    object: &Bound<'_, PyAny>,
-    stand_in: &Bound<'_, PyAny>,
+/// Takes what a registered function gives for `object`.
+fn take_stand_in<'py>(
+    object: &Bound<'py, PyAny>,
+    stand_in: fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
     options: Options,
 ) -> PyResult<Source> {
     /// Python's own limit would let the frames in between overflow the stack.
-    const MAX_DEPTH: usize = 64;
+    const MAX_DEPTH: usize = 32;
     thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
 
-    if stand_in.is_instance(&object.get_type())? {
-        return ordered(dlpack::take(stand_in, options)?, options);
-    }
     let depth = DEPTH.get();
     if depth == MAX_DEPTH {
         return Err(raise::<PyRecursionError>(format!(
             "registered sources lead to each other more than {MAX_DEPTH} times; make the function return an array"
         )));
     }
+    let take = |options| {
+        let stand_in = stand_in(object)?;
+        if stand_in.is_instance(&object.get_type())? && stand_in.hasattr("__dlpack__")? {
+            return ordered(dlpack::take(&stand_in, options)?, options);
+        }
+        array_like(&stand_in, options)
+    };
     DEPTH.set(depth + 1);
-    let source = array_like(stand_in, options);
+    let mut source = take(options);
+    if options.copies != Copies::Allowed {
+        let again = || take(Options { copies: Copies::Allowed, ..options });
+        source = source
+            .map(|source| unless_copied(source, "the registered function gives a copy", again));
+    }
     DEPTH.set(depth);
     source
 }
 
 fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    let py = object.py();
-    if nested::is_sequence(object) || arguments::number(object)?.is_some() {
-        nested::from_values(object, options)
-    } else if object.is_instance_of::<PyString>() {
-        Err(refusal("DLPack cannot describe a string; encode it as bytes first"))
-    } else if let Some(description) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
-        ordered(interface::take_cuda(object, &description)?, options)
-    } else if buffer::is_buffer(object) {
-        buffer::take(object)
-    } else if let Some(description) = object.getattr_opt(intern!(py, "__array_interface__"))? {
-        interface::take_host(object, &description)
-    } else if object.hasattr(intern!(py, "__array__"))? {
-        by_array_method(object, options)
-    } else {
-        Err(wrong_type(object, "a tensor, a buffer, a number or nested lists of numbers"))
+    // `str` and `bytes` are sequences too, and so is many an array, so other sequences come last.
+    if !nested::is_plain_value(object)
+        && let Some(source) = by_other_protocols(object, options)?
+    {
+        return Ok(source);
     }
+    nested::from_values(object, options)
 }
 
-const ARRAY_METHOD_COPIES: &str = "the object's __array__ gives only a copy";
-
-/// What `__array__` returns.
-fn by_array_method(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    let (py, method) = (object.py(), intern!(object.py(), "__array__"));
-    let take = |array: Bound<'_, PyAny>| {
-        if array.get_type().is(object.get_type()) {
-            return Err(wrong_type(&array, "an object whose __array__ returns an array"));
-        }
-        // Some copy whatever they are told.
-        let is_numpy =
-            Origin::of(&array)?.profile.is_some_and(|profile| profile.package == "numpy");
-        let is_copy = is_numpy && numpy::Api::get(py)?.is_sole_holder(&array);
-        let source = producer(&array, Options::default())?;
-        Ok(if is_copy { source.copied(ARRAY_METHOD_COPIES) } else { source })
+/// `None` if the object has none of them.
+fn by_other_protocols(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
+    let (py, host_interface) = (object.py(), intern!(object.py(), "__array_interface__"));
+    let checked = |reason, take: &dyn Fn() -> PyResult<Source>| {
+        let source = take()?;
+        let matters = options.copies != Copies::Allowed || source.dtype() == DType::BOOL;
+        PyResult::Ok(if matters { unless_copied(source, reason, take) } else { source })
     };
-    if options.copies == Copies::Allowed {
-        return take(object.call_method0(method)?);
+    let source = if let Some(Intake::Table(library)) = Origin::of(object)?.intake {
+        tables::take(object, library, options)?
+    } else if object.is_instance_of::<PyString>() {
+        return Err(refusal("DLPack cannot describe a string; encode it as bytes first"));
+    } else if let Some(description) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
+        ordered(interface::take_cuda(object, &description)?, options)?
+    } else if buffer::is_buffer(object) {
+        checked("the object's buffer is a copy", &|| buffer::take(object))?
+    } else if let Some(description) = object.getattr_opt(host_interface)? {
+        let first = Cell::new(Some(description));
+        checked("the object's __array_interface__ gives only a copy", &|| {
+            let description = first.take().map_or_else(|| object.getattr(host_interface), Ok)?;
+            interface::take_host(object, &description)
+        })?
+    } else if object.hasattr(intern!(py, "__array__"))? {
+        array_method::take(object, options)?
+    } else {
+        return Ok(None);
+    };
+    // Every copy has its bools as 0 or 1, also one that a producer such as Pillow has made.
+    if let (Sharing::Copied(reason), DType::BOOL) = (source.sharing, source.dtype())
+        && options.copies != Copies::Forbidden
+    {
+        let copy =
+            into_plain_tensor(py, source.tensor.into(), Request::new().copy(CopyMode::Always))?;
+        return Ok(Some(Source::from(copy).copied(reason)));
     }
-    match object.call_method(method, (), Some(&[("copy", false)].into_py_dict(py)?)) {
-        Ok(array) => take(array),
-        // It is older than the keyword, but two copies would not be at one address.
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
-            let source = take(object.call_method0(method)?)?;
-            let is_shared = !matches!(source.sharing, Sharing::Copied(_))
-                && take(object.call_method0(method)?)?.tensor.data_ptr()
-                    == source.tensor.data_ptr();
-            Ok(if is_shared { source } else { source.copied(ARRAY_METHOD_COPIES) })
-        }
-        // NumPy asks for the first of these, and polars raises the second.
-        Err(error)
-            if error.is_instance_of::<PyValueError>(py)
-                || error.is_instance_of::<PyRuntimeError>(py)
-                || error.is_instance_of::<PyBufferError>(py) =>
-        {
-            if options.copies == Copies::Forbidden {
-                return Err(copy_required(py, ARRAY_METHOD_COPIES, Some(error)));
-            }
-            Ok(take(object.call_method0(method)?)?.copied(ARRAY_METHOD_COPIES))
-        }
-        Err(error) => Err(error),
+    Ok(Some(source))
+}
+
+/// Like [`array_like`], but `None` for a number, a sequence or anything else without memory.
+fn array(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
+    take(object, options, by_other_protocols)
+}
+
+/// A Python number, or the value of a 0-d array.
+pub(super) fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Scalar> {
+    if let Some(value) = arguments::number(object)? {
+        return Ok(value);
     }
+    let source = array_like(object, Options::default())?;
+    if let shape @ [_, ..] = source.tensor.shape() {
+        return Err(raise::<PyValueError>(format!(
+            "got an array of shape {shape:?} in the place of a number; pass a number"
+        )));
+    }
+    Ok(into_plain_tensor(object.py(), source, Request::new().device(Device::CPU))?.scalar(&[])?)
 }

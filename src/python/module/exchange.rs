@@ -9,7 +9,7 @@ use pyo3::types::{PyCapsule, PyModule, PyString, PyType};
 use crate::handover::{Sharing, Source};
 use crate::python::frameworks::catalogue::{self, Destination};
 use crate::python::frameworks::registered::{self, Registered};
-use crate::python::frameworks::{Audience, Deliver, Delivery, Origin, Receiver};
+use crate::python::frameworks::{Audience, DLBRIDGE, Deliver, Delivery, Origin, Receiver};
 use crate::python::object::PyTensor;
 use crate::python::protocols::{Copies, Options, capsule, dlpack};
 use crate::python::values::arguments::{self, Argument};
@@ -184,13 +184,11 @@ pub(super) fn convert<'py>(
     with_operation_name("convert", || {
         let request = Request { allow_readonly, ..arguments::request(dtype, device, copy)? };
         let Order { receiver, request, like } = Order::new(to, like, request)?;
-        deliver::convert(
-            x.py(),
-            &receiver,
-            import::array_like(x, Options::of(request))?,
-            request,
-            like,
-        )
+        let source = import::array_like(x, Options::of(request))?;
+        if std::ptr::eq(&*receiver, &DLBRIDGE) {
+            return Ok(Bound::new(x.py(), imported(x, source, request)?)?.into_any());
+        }
+        deliver::convert(x.py(), &receiver, source, request, like)
     })
 }
 

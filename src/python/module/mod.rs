@@ -16,7 +16,7 @@ use super::values::dtype::PyDType;
 use super::values::errors::{
     BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, NOT_IN_PLACE, raise, with_operation_name,
 };
-use super::work::{into_plain_tensor, on_stream, run_ordered};
+use super::work::{Signals, into_plain_tensor, on_stream, run_ordered};
 use super::{capi, import, owner, sharing, siblings};
 use crate::allocate::Placement;
 use crate::storage::Contents;
@@ -122,8 +122,10 @@ fn concat(
 ) -> PyResult<Tensor> {
     with_operation_name("concat", || {
         let device = device.map(arguments::device).transpose()?;
-        let sources =
-            tensors.try_iter()?.map(|tensor| import::array_like(&tensor?, Options::default()));
+        let sources = tensors.try_iter()?.map(|tensor| {
+            tensors.py().check_signals()?;
+            import::array_like(&tensor?, Options::default())
+        });
         let sources = sources.collect::<PyResult<Vec<_>>>()?;
         let parts: Vec<_> =
             sources.iter().map(|source| (&source.tensor, source.encoding)).collect();
@@ -142,15 +144,18 @@ fn compare(
     tolerance: Tolerance,
     broadcasts: bool,
 ) -> PyResult<bool> {
-    let sources =
-        [import::array_like(a, Options::default())?, import::array_like(b, Options::default())?];
+    let options = Options { only_compares: true, ..Options::default() };
+    let sources = [import::array_like(a, options)?, import::array_like(b, options)?];
     let sides = sources.each_ref().map(|source| (&source.tensor, source.encoding));
     if !broadcasts && sides[0].0.shape() != sides[1].0.shape() {
         return Ok(false);
     }
     // Broadcasting can compare every element of one with every element of the other.
     let bytes = sides[0].0.nbytes().saturating_mul(sides[1].0.len());
-    run_ordered(a.py(), bytes, &sources, Device::CPU, || copy::allclose(sides, tolerance))
+    let mut signals = Signals::default();
+    let work = || copy::allclose(sides, tolerance, || signals.allow_more());
+    let result = run_ordered(a.py(), bytes, &sources, Device::CPU, work);
+    signals.into_result().and(result)
 }
 
 /// Whether abs(a - b) <= atol + rtol * abs(b) everywhere, after broadcasting.
@@ -215,25 +220,25 @@ fn set_num_threads(threads: &Bound<'_, PyAny>) -> PyResult<()> {
 }
 
 #[pymodule(gil_used = true)]
-mod _native {
-    use super::*;
-    #[pymodule_export]
-    use super::{
-        _open_shared, _unpickle, Explanation, PyDType, PyTensor, allclose, array_equal, asarray,
-        concat, convert, empty, explain, framework_of, from_dlpack, frombytes, get_num_threads,
-        register, release_cached_memory, set_num_threads, zeros,
-    };
-
-    #[pymodule_init]
-    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        for error in [&COPY_REQUIRED, &CUDA, &BAD_AXIS, &NOT_A_PRODUCER, &NOT_IN_PLACE] {
-            module.add(error.name, error.class(module.py())?)?;
-        }
-        for class in ["Tensor", "DType"] {
-            siblings::overrule(class, &module.getattr(class)?)?;
-        }
-        module.add("_C_API", capi::capsule(module.py())?)?;
-        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        owner::watch_for_exit(module.py())
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // First, as it refuses a sub-interpreter before anything of ours is made in one.
+    owner::watch_for_exit(module.py())?;
+    macro_rules! add_functions {
+        ($($function:ident)*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
+    add_functions! {
+        _open_shared _unpickle allclose array_equal asarray concat convert empty explain framework_of
+        from_dlpack frombytes get_num_threads register release_cached_memory set_num_threads zeros
+    }
+    module.add_class::<Explanation>()?;
+    module.add_class::<PyDType>()?;
+    module.add_class::<PyTensor>()?;
+    for class in ["Tensor", "DType"] {
+        siblings::overrule(class, &module.getattr(class)?)?;
+    }
+    for error in [&COPY_REQUIRED, &CUDA, &BAD_AXIS, &NOT_A_PRODUCER, &NOT_IN_PLACE] {
+        module.add(error.name, error.class(module.py())?)?;
+    }
+    module.add("_C_API", capi::capsule(module.py())?)?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -12,7 +12,7 @@ use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned, DlpackFlags, VERSION
 use crate::python::owner::{self, keeping_exception};
 use crate::python::values::errors::{refusal, wrong_type};
 use crate::storage::{Block, Owner};
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// What the two ABIs do differently. Each function needs a live managed tensor.
 pub(crate) trait Managed: Sized {
@@ -35,7 +35,7 @@ impl Managed for DLManagedTensorVersioned {
     #[inline]
     unsafe fn adopt(managed: NonNull<Self>, owner: Owner) -> Result<Tensor> {
         // SAFETY: the caller vouches for the struct and its data.
-        unsafe { Tensor::adopt_versioned(managed, owner) }
+        unsafe { Tensor::adopt_versioned(managed, owner, repair_strides) }
     }
 }
 
@@ -48,7 +48,28 @@ impl Managed for DLManagedTensor {
     #[inline]
     unsafe fn adopt(managed: NonNull<Self>, owner: Owner) -> Result<Tensor> {
         // SAFETY: the caller vouches for the struct and its data. A refusal frees the original.
-        unsafe { Tensor::adopt(&managed.read().dl_tensor, Dialect::Legacy, owner) }
+        unsafe {
+            Tensor::adopt_repaired(
+                &managed.read().dl_tensor,
+                Dialect::Legacy,
+                owner,
+                repair_strides,
+            )
+        }
+    }
+}
+
+/// Older CuPy divides a negative stride in bytes by the item size as if it were unsigned. No real
+/// stride covers half of all addresses, so this is no guess.
+#[inline]
+fn repair_strides(strides: &mut [isize], dtype: DType) {
+    let size = dtype.size();
+    for stride in
+        strides.iter_mut().filter(|stride| **stride > isize::MAX >> 8 && !dtype.is_packed())
+    {
+        if let Some(bytes @ ..0) = (*stride as usize).checked_mul(size).map(usize::cast_signed) {
+            *stride = bytes / size as isize;
+        }
     }
 }
 
@@ -88,12 +109,20 @@ pub(crate) unsafe fn wrap<M: Managed>(
 pub(crate) unsafe fn take_over<M: Managed>(
     py: Python<'_>,
     managed: NonNull<M>,
+    producer: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Tensor> {
     // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
     unsafe {
         match M::RECLAIM(managed) {
             Some(ours) => Ok(Tensor::reclaimed(ours)),
-            None => Ok(M::adopt(managed, owner::holding(wrap(py, managed)?))?),
+            None => {
+                let holder = match (producer, wrap(py, managed)?) {
+                    // A tuple frees its last item first.
+                    (Some(producer), capsule) => (producer, capsule).into_pyobject(py)?.into_any(),
+                    (None, capsule) => capsule,
+                };
+                Ok(M::adopt(managed, owner::holding(holder))?)
+            }
         }
     }
 }
@@ -151,22 +180,26 @@ fn contents(capsule: &Bound<'_, PyAny>) -> PyResult<(NonNull<c_void>, bool)> {
 /// Takes the tensor out of `capsule`. If it is invalid, its deleter has run by the time this fails.
 #[inline]
 pub(crate) fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    Ok(consume_noting_copy(capsule)?.0)
+    Ok(consume_for(capsule, None)?.0)
 }
 
-/// Like [`consume`], and says whether the producer flagged the tensor as a copy.
+/// Like [`consume`], keeping `producer` alive too. The flag says whether the tensor is marked as a copy.
 #[inline]
-pub(crate) fn consume_noting_copy(capsule: &Bound<'_, PyAny>) -> PyResult<(Tensor, bool)> {
+pub(crate) fn consume_for(
+    capsule: &Bound<'_, PyAny>,
+    producer: Option<&Bound<'_, PyAny>>,
+) -> PyResult<(Tensor, bool)> {
     unsafe fn take<M: Managed>(
         capsule: &Bound<'_, PyAny>,
         managed: NonNull<M>,
+        producer: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Tensor> {
         // SAFETY: by the protocol, renaming the capsule makes its managed tensor ours.
         unsafe {
             if ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED_NAME.as_ptr()) != 0 {
                 return Err(PyErr::fetch(capsule.py()));
             }
-            take_over(capsule.py(), managed)
+            take_over(capsule.py(), managed, producer)
         }
     }
     // SAFETY: the name says which struct the capsule holds.
@@ -174,9 +207,14 @@ pub(crate) fn consume_noting_copy(capsule: &Bound<'_, PyAny>) -> PyResult<(Tenso
         match contents(capsule)? {
             (managed, true) => {
                 let is_copied = is_flagged_as_copy(managed.cast());
-                Ok((take(capsule, managed.cast::<DLManagedTensorVersioned>())?, is_copied))
+                Ok((
+                    take(capsule, managed.cast::<DLManagedTensorVersioned>(), producer)?,
+                    is_copied,
+                ))
             }
-            (managed, false) => Ok((take(capsule, managed.cast::<DLManagedTensor>())?, false)),
+            (managed, false) => {
+                Ok((take(capsule, managed.cast::<DLManagedTensor>(), producer)?, false))
+            }
         }
     }
 }

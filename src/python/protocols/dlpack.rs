@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict};
 
-use super::{Copies, Options, capsule};
+use super::{Copies, Options, capsule, unless_copied};
 use crate::handover::Source;
 use crate::python::values::errors::{copy_required, raise, refusal, wrong_type};
 use crate::python::values::{arguments, streams};
@@ -45,34 +45,30 @@ fn stream_keyword(
 
 /// Takes what `__dlpack__` gives.
 pub(crate) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    let (py, stream) = (object.py(), options.stream);
+    let py = object.py();
+    let plainly = || Ok(call(object, options, None, false)?.0);
     if options.copies == Copies::Allowed {
-        return call(object, stream, None, false);
+        return plainly();
     }
-    let error = match call(object, stream, None, true) {
-        Ok(source) => return Ok(source),
+    let error = match call(object, options, None, true) {
+        Ok((source, true)) => return Ok(source),
+        Ok((source, false)) => return Ok(unless_copied(source, PRODUCER_COPIES, plainly)),
         Err(error) => error,
     };
-    // The standard names the first two for a refusal to share. Some raise the last two for a keyword
-    // that they do not support.
-    let is_plain_refusal = error.is_instance_of::<PyBufferError>(py);
-    if !is_plain_refusal
-        && !error.is_instance_of::<PyValueError>(py)
-        && !error.is_instance_of::<PyNotImplementedError>(py)
+    if error.is_instance_of::<PyBufferError>(py) {
+        // Only asking again tells a refusal to share from a refusal to export at all.
+        let source = plainly()?;
+        return match options.copies {
+            Copies::Forbidden => Err(copy_required(py, PRODUCER_COPIES, Some(error))),
+            _ => Ok(source.copied(PRODUCER_COPIES)),
+        };
+    }
+    // These may refuse to share, or only refuse the keyword.
+    if error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyNotImplementedError>(py)
     {
-        return Err(error);
+        return Ok(unless_copied(plainly()?, PRODUCER_COPIES, plainly));
     }
-    // Only asking again tells a refusal to share from a refusal to export at all.
-    let source = call(object, stream, None, false)?;
-    if !is_plain_refusal
-        && call(object, stream, None, false)?.tensor.data_ptr() == source.tensor.data_ptr()
-    {
-        return Ok(source);
-    }
-    match options.copies {
-        Copies::Forbidden => Err(copy_required(py, PRODUCER_COPIES, Some(error))),
-        _ => Ok(source.copied(PRODUCER_COPIES)),
-    }
+    Err(error)
 }
 
 /// Has the producer itself copy its tensor to `device`.
@@ -82,16 +78,17 @@ pub(crate) fn take_to(
     stream: Option<isize>,
     device: Device,
 ) -> PyResult<Source> {
-    call(object, stream, Some(device), false)
+    Ok(call(object, Options { stream, ..Options::default() }, Some(device), false)?.0)
 }
 
-/// Calls `__dlpack__`, and again with fewer keywords if the producer does not know them.
+/// Calls `__dlpack__`, and again with fewer keywords if the producer does not know them. The flag
+/// says whether it took all of them.
 fn call(
     object: &Bound<'_, PyAny>,
-    stream: Option<isize>,
+    Options { stream, holds_producer, .. }: Options,
     device: Option<Device>,
     must_share: bool,
-) -> PyResult<Source> {
+) -> PyResult<(Source, bool)> {
     /// `max_version` alone, which is all that most calls pass. A Python callee gets its own copy.
     static USUAL: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let py = object.py();
@@ -121,6 +118,7 @@ fn call(
         .chain([max_version])
         .chain((passed.is_some() && stream.is_none()).then(|| intern!(py, "stream")));
     let mut exported = object.call_method(method, (), Some(&keywords));
+    let took_all = exported.is_ok();
     while let Err(error) = &exported
         && error.is_instance_of::<PyTypeError>(py)
         && device.is_none()
@@ -136,11 +134,11 @@ fn call(
             later.set_cause(py, Some(earlier));
         }
     }
-    let (tensor, is_copied) = capsule::consume_noting_copy(&exported?)?;
+    let (tensor, is_copied) = capsule::consume_for(&exported?, holds_producer.then_some(object))?;
     let stream = passed.flatten().filter(|_| tensor.device().has_streams());
     let stream = stream.map(streams::from_number).transpose()?.flatten();
     let source = Source { stream, ..tensor.into() };
-    Ok(if is_copied { source.copied(PRODUCER_COPIES) } else { source })
+    Ok((if is_copied { source.copied(PRODUCER_COPIES) } else { source }, took_all))
 }
 
 static VERSIONED: Target = Target::ANYTHING;

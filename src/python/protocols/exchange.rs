@@ -78,7 +78,7 @@ impl ExchangeApi {
             }
             let managed = NonNull::new(managed).ok_or_else(|| broken("gave no tensor"))?;
             let is_copied = capsule::is_flagged_as_copy(managed);
-            let source = Source::from(capsule::take_over(object.py(), managed)?);
+            let source = Source::from(capsule::take_over(object.py(), managed, None)?);
             Ok(if is_copied { source.copied(PRODUCER_COPIES) } else { source })
         }
     }
@@ -274,18 +274,17 @@ impl Table {
 
 /// Runs a function for C, which reports failure as -1 with a Python exception.
 pub(crate) fn slot(body: impl FnOnce(Python<'_>) -> PyResult<()>) -> c_int {
-    Python::attach(|py| {
-        let result = catch_unwind(AssertUnwindSafe(|| body(py)));
-        match result.unwrap_or_else(|_| {
-            Err(PySystemError::new_err("dlbridge panicked; please report this"))
-        }) {
-            Ok(()) => 0,
-            Err(error) => {
-                error.restore(py);
-                -1
-            }
-        }
-    })
+    // PyO3 would trust a call of its own further up the stack, though C may have detached since.
+    // SAFETY: a caller that has Python objects has an interpreter, and the state is given back below.
+    let state = unsafe { pyo3::ffi::PyGILState_Ensure() };
+    let status = Python::attach(|py| {
+        let panicked = |_| Err(PySystemError::new_err("dlbridge panicked; please report this"));
+        let result = catch_unwind(AssertUnwindSafe(|| body(py))).unwrap_or_else(panicked);
+        result.map_err(|error| error.restore(py)).map_or(-1, |()| 0)
+    });
+    // SAFETY: as above.
+    unsafe { pyo3::ffi::PyGILState_Release(state) };
+    status
 }
 
 unsafe extern "C" fn export<Class: Exchanged>(
@@ -315,7 +314,7 @@ unsafe extern "C" fn import<Class: Exchanged>(
                 .ok_or_else(|| refusal("the managed tensor is NULL; pass one"))?;
             owner::watch_for_exit(py)
                 .inspect_err(|_| DLManagedTensorVersioned::DELETE(managed.as_ptr().cast()))?;
-            let tensor = capsule::take_over(py, managed)?;
+            let tensor = capsule::take_over(py, managed, None)?;
             tensor.arrived_on(Stream::LEGACY)?;
             out.write(Class::object_for(py, tensor)?.into_ptr().cast());
         }

@@ -13,6 +13,7 @@ use crate::layout::PerAxis;
 use crate::python::values::errors::{raise, refusal, wrong_type};
 use crate::python::values::typestr::{self, Stored};
 use crate::python::values::{arguments, streams};
+use crate::python::work::wait;
 use crate::{Device, DeviceKind, Tensor};
 
 /// The entries that say how elements are laid out.
@@ -153,19 +154,37 @@ pub(crate) fn take_cuda<'py>(
 
 /// Version 3. Consumers probe for the attribute, so a tensor that it cannot describe does not have it.
 pub(crate) fn describe_cuda<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyDict>> {
-    let (device, dtype) = (tensor.device(), tensor.dtype());
+    let device = tensor.device();
     if !matches!(device.kind(), DeviceKind::Cuda | DeviceKind::CudaManaged) {
         return Err(raise::<PyAttributeError>(format!(
             "the tensor is on {device}; call to(\"cuda\") first"
         )));
     }
-    let unnamed =
-        || raise::<PyAttributeError>(format!("the interface has no name for {dtype}; use DLPack"));
-    let typestr = typestr::typestr_of(dtype).ok_or_else(unnamed)?;
+    let description = describe(py, tensor)?;
     // The stream that we name must outlive the tensor, which only the default one is sure to.
     let stream = tensor.has_pending().then_some(Stream::LEGACY);
     tensor.order_before(Stream::LEGACY)?;
+    description.set_item("stream", stream.map(|stream| stream.as_raw().addr()))?;
+    Ok(description)
+}
 
+/// Like [`describe_cuda`], for memory that the host can read.
+pub(crate) fn describe_host<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyDict>> {
+    let device = tensor.device();
+    if !device.is_host_accessible() {
+        return Err(raise::<PyAttributeError>(format!(
+            "the tensor is on {device}; call to(\"cpu\") first"
+        )));
+    }
+    wait(py, tensor)?;
+    describe(py, tensor)
+}
+
+fn describe<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyDict>> {
+    let dtype = tensor.dtype();
+    let unnamed =
+        || raise::<PyAttributeError>(format!("the interface has no name for {dtype}; use DLPack"));
+    let typestr = typestr::typestr_of(dtype).ok_or_else(unnamed)?;
     let byte_strides =
         tensor.strides().iter().map(|stride| stride.wrapping_mul(dtype.size() as isize));
     let address = if tensor.is_empty() { 0 } else { tensor.data_ptr().expose_provenance() };
@@ -178,6 +197,5 @@ pub(crate) fn describe_cuda<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<B
         "strides",
         (!tensor.is_contiguous()).then(|| PyTuple::new(py, byte_strides)).transpose()?,
     )?;
-    description.set_item("stream", stream.map(|stream| stream.as_raw().addr()))?;
     Ok(description)
 }

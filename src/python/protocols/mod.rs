@@ -10,7 +10,10 @@ pub(super) mod numpy;
 pub(super) mod dlpack;
 pub(super) mod interface;
 
+use pyo3::PyResult;
+
 use crate::DType;
+use crate::handover::{Sharing, Source};
 
 /// How an import is to go.
 #[derive(Debug, Clone, Copy, Default)]
@@ -20,6 +23,10 @@ pub(super) struct Options {
     /// The data type that the values are meant for.
     pub dtype: Option<DType>,
     pub copies: Copies,
+    /// Whether the values are only compared, so that no gradient can be lost.
+    pub only_compares: bool,
+    /// Whether a producer is to be kept alive along with its capsule.
+    pub holds_producer: bool,
 }
 
 /// What the importer thinks of a copy that the producer makes.
@@ -42,6 +49,20 @@ impl Options {
         } else {
             Copies::Allowed
         };
-        Self { stream: None, dtype: request.dtype, copies }
+        Self { dtype: request.dtype, copies, ..Self::default() }
     }
+}
+
+/// `source`, marked as a copy for `reason` if taking it `again` gives other memory. That is how a
+/// route is found out that cannot be asked: two copies are not at one address.
+pub(super) fn unless_copied(
+    source: Source,
+    reason: &'static str,
+    again: impl FnOnce() -> PyResult<Source>,
+) -> Source {
+    let is_open = matches!(source.sharing, Sharing::Borrowed | Sharing::Unsure(_))
+        && !source.tensor.is_empty();
+    // What can be taken only once has given itself away.
+    let differs = || again().is_ok_and(|again| again.tensor.data_ptr() != source.tensor.data_ptr());
+    if is_open && differs() { source.copied(reason) } else { source }
 }

@@ -162,7 +162,11 @@ fn index_entry(entry: &Bound<'_, PyAny>) -> PyResult<Index> {
     let is_advanced = !entry.is_exact_instance_of::<PyInt>()
         && (entry.is_instance_of::<PyBool>()
             || entry.is_instance_of::<PyList>()
-            || entry.len().is_ok());
+            || entry.len().is_ok()
+            || entry
+                .getattr("dtype")
+                .and_then(|name| dtype(&name))
+                .is_ok_and(|kind| kind == crate::DType::BOOL));
     match entry.extract() {
         Ok(position) if !is_advanced => Ok(Index::At(position)),
         Err(error) if error.is_instance_of::<PyOverflowError>(py) => {

@@ -8,7 +8,10 @@ use pyo3::prelude::*;
 use crate::storage::try_with_capacity;
 use crate::{Scalar, Tensor};
 
-fn number(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
+/// How many Python objects are made or read between two looks for Ctrl-C.
+pub(crate) const SIGNAL_INTERVAL: usize = 4096;
+
+pub(crate) fn number(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
     // SAFETY: each call returns a new reference, or NULL with an exception set.
     unsafe {
         let object = match value {
@@ -32,14 +35,18 @@ fn nest<'py>(
     let Some((&extent, inner)) = shape.split_first() else {
         return number(py, values.next().expect("there is a value for each index"));
     };
-    py.check_signals()?;
-    // SAFETY: each slot of the new list is given a reference once. A list that is dropped half
-    // filled is valid, and nobody else has seen it.
+    // SAFETY: each slot of the new list is given a reference once. Until then the collector is kept
+    // from it, since that would show it to signal handlers and finalizers. It can be dropped meanwhile.
     unsafe {
         let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(extent as isize))?;
+        ffi::PyObject_GC_UnTrack(list.as_ptr().cast());
         for position in 0..extent as isize {
+            if position % SIGNAL_INTERVAL as isize == 0 {
+                py.check_signals()?;
+            }
             ffi::PyList_SetItem(list.as_ptr(), position, nest(py, inner, values)?.into_ptr());
         }
+        ffi::PyObject_GC_Track(list.as_ptr().cast());
         Ok(list)
     }
 }

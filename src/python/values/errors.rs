@@ -9,7 +9,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple, PyType};
 use pyo3::{PyTypeInfo, intern};
 
-use crate::python::siblings;
+use crate::python::{daemon, siblings};
 use crate::{Error, ErrorKind};
 
 /// An exception class of ours, which is one class for all copies of the crate.
@@ -209,7 +209,8 @@ pub(crate) fn set_operation(exception: &Bound<'_, PyAny>, operation: &str) {
     }
 }
 
-/// Runs `body` and names `operation` in our own exceptions. A producer's pass through untouched.
+/// Runs a call from Python, and names `operation` in our own exceptions. A producer's pass through
+/// untouched.
 #[inline(always)]
 pub(crate) fn with_operation_name<T>(
     operation: &'static str,
@@ -220,5 +221,6 @@ pub(crate) fn with_operation_name<T>(
         Python::attach(|py| set_operation(exception.value(py), operation));
         exception
     }
+    daemon::guard_this_thread();
     body().map_err(|exception| rename(exception, operation))
 }

@@ -44,7 +44,7 @@ fn find(order: u8, kind: u8, size: usize) -> Option<Stored> {
 #[cold]
 pub(crate) fn unsupported(kind: u8, name: &str) -> PyErr {
     let (what, remedy) = match kind {
-        b'O' => ("an object array", "convert it to numbers first"),
+        b'O' => ("an object array", "convert it to numbers first, or pass dtype= for a data frame"),
         b'S' | b'U' | b'T' => ("a string array", "encode it as numbers first"),
         b'M' | b'm' => ("a datetime or timedelta array", "view it as int64 first"),
         b'V' => ("a structured array", "pass one field at a time"),
@@ -74,6 +74,21 @@ pub(crate) fn parse_format(format: &str, size: usize) -> Result<Stored, PyErr> {
         _ if code.ends_with(['s', 'p', 'u', 'w']) => b'S',
         _ => 0,
     };
+    // ctypes calls a packed struct "B", and gives a `long` its native size under any prefix.
+    let sizes: &[usize] = match code {
+        "?" | "b" | "B" | "c" => &[1],
+        "h" | "H" | "e" => &[2],
+        "i" | "I" | "f" => &[4],
+        "l" | "L" => &[4, 8],
+        "q" | "Q" | "n" | "N" | "d" | "Zf" | "F" => &[8],
+        "Zd" | "D" => &[16],
+        _ => &[size],
+    };
+    if !sizes.contains(&size) {
+        return Err(refusal(format!(
+            "the buffer has format {format:?} but items of {size} bytes, as a struct would; pass one field at a time, or use frombytes"
+        )));
+    }
     let order = format.bytes().next().unwrap_or(b'@');
     find(order, kind, size).ok_or_else(|| unsupported(kind, &format!("format {format:?}")))
 }

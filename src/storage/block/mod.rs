@@ -109,21 +109,21 @@ impl Block {
     }
 
     /// A twin that also holds `guard`, which its views do not.
-    #[cfg(feature = "extension")]
+    #[cfg(feature = "python")]
     pub(crate) fn guarded(&self, guard: super::Callback) -> Self {
         let owner = Owner::GuardedRoot { _guard: guard, root: self.root().clone() };
         // SAFETY: the layout and the description are this block's own, and the root keeps its data.
         unsafe { Draft::of(self.layout()).finish(self.description(), owner) }
     }
 
-    /// Another reference to the same tensor, which holds no guard.
+    /// A reference to the same tensor that holds no guard.
     #[cfg(any(feature = "capi", feature = "extension"))]
-    pub(crate) fn unguarded(&self) -> Self {
-        match self.header().owner {
-            #[cfg(feature = "extension")]
-            Owner::GuardedRoot { .. } => self.twin(),
-            _ => self.clone(),
+    pub(crate) fn unguarded(self) -> Self {
+        #[cfg(feature = "python")]
+        if let Owner::GuardedRoot { .. } = self.header().owner {
+            return self.twin();
         }
+        self
     }
 
     /// This view, no longer counted among the references to its root.
@@ -200,7 +200,7 @@ impl Block {
         match &self.header().owner {
             Owner::Root(root) => root,
             Owner::BorrowedRoot(root) => root,
-            #[cfg(feature = "extension")]
+            #[cfg(feature = "python")]
             Owner::GuardedRoot { root, .. } => root,
             _ => self,
         }

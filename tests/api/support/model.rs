@@ -166,7 +166,7 @@ pub fn assert_copies(dst: &mut Arena, src: &Arena) {
     let (src_bits, dst_bits) = (lane_bits(from) / inputs, lane_bits(to) / outputs);
     let (input, output) = (src.bytes(), dst.bytes());
     for (read, written) in src.positions().into_iter().zip(dst.positions()) {
-        if from == to && !to.is_packed() {
+        if from == to && !to.is_packed() && source != Format::Bool {
             expected[written / 8..][..to.bits() / 8]
                 .copy_from_slice(&input[read / 8..][..to.bits() / 8]);
             continue;
@@ -177,7 +177,7 @@ pub fn assert_copies(dst: &mut Arena, src: &Arena) {
                 let code = || read_bits(input, read + (lane * inputs + part) * src_bits, src_bits);
                 let mut value = match () {
                     _ if part >= inputs => 0,
-                    _ if from.unpadded() == to.unpadded() => code(),
+                    _ if from.unpadded() == to.unpadded() && source != Format::Bool => code(),
                     _ => target.encode(source.decode(code())),
                 };
                 // Any NaN will do for a NaN.

@@ -1,0 +1,60 @@
+//! Keeping a daemon thread from aborting the process at exit.
+//!
+//! Before 3.14, Python ends a thread that wants the interpreter during finalization with
+//! `pthread_exit`. glibc then unwinds its stack, and aborts at the first Rust frame. Such a thread is
+//! made to sleep until the process ends instead, which is what newer versions do themselves.
+
+/// Must have been called on a thread before it runs Python code under a Rust frame.
+#[inline(always)]
+pub(super) fn guard_this_thread() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    let _ = glibc::HANDLER.try_with(|_| ());
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod glibc {
+    use std::ffi::{c_int, c_void};
+    use std::ptr;
+
+    /// A `struct _pthread_cleanup_buffer`.
+    type Buffer = [usize; 4];
+
+    unsafe extern "C" {
+        fn _pthread_cleanup_push(
+            buffer: *mut Buffer,
+            run: extern "C" fn(*mut c_void),
+            with: *mut c_void,
+        );
+        fn _pthread_cleanup_pop(buffer: *mut Buffer, execute: c_int);
+    }
+
+    /// glibc runs a handler once unwinding has passed its buffer, and counts a buffer on the heap as
+    /// passed from the start. So this one runs before any frame is touched.
+    pub(super) struct Handler(*mut Buffer);
+
+    thread_local! {
+        pub(super) static HANDLER: Handler = {
+            let buffer = Box::into_raw(Box::default());
+            // SAFETY: the buffer lasts until it is popped.
+            unsafe { _pthread_cleanup_push(buffer, sleep_if_finalizing, ptr::null_mut()) };
+            Handler(buffer)
+        };
+    }
+
+    impl Drop for Handler {
+        fn drop(&mut self) {
+            // SAFETY: this thread pushed the buffer, and is ending with no later handler in force.
+            unsafe {
+                _pthread_cleanup_pop(self.0, 0);
+                drop(Box::from_raw(self.0));
+            }
+        }
+    }
+
+    extern "C" fn sleep_if_finalizing(_: *mut c_void) {
+        // SAFETY: this can be asked at any time.
+        while unsafe { pyo3::ffi::Py_IsInitialized() } == 0 {
+            std::thread::sleep(std::time::Duration::MAX);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! `__array__`, which may copy and cast.
+
+use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
+
+use super::producer;
+use crate::DType;
+use crate::handover::{Sharing, Source};
+use crate::python::frameworks::{Intake, Origin};
+use crate::python::protocols::{Copies, Options, numpy, unless_copied};
+use crate::python::values::errors::{copy_required, wrong_type};
+use crate::python::values::typestr;
+
+const COPIES: &str = "the object's __array__ gives only a copy";
+
+/// NumPy's letter for the kind of the object's elements, if it tells.
+fn kind_of(object: &Bound<'_, PyAny>) -> Option<char> {
+    object.getattr("dtype").and_then(|dtype| dtype.getattr("kind")?.extract()).ok()
+}
+
+/// Whether NumPy would cast the object's values to `dtype` as we do. It does not saturate floats into
+/// integers, and drops imaginary parts.
+fn casts_alike(object: &Bound<'_, PyAny>, dtype: DType) -> bool {
+    match kind_of(object) {
+        Some('b' | 'i' | 'u') => true,
+        Some('f') | None => !dtype.lane().is_integer(),
+        Some('c') => dtype.is_complex(),
+        _ => false,
+    }
+}
+
+/// Calls the method. An error of the object's own passes through.
+fn call(object: &Bound<'_, PyAny>, wanted: Option<DType>, must_share: bool) -> PyResult<Source> {
+    let py = object.py();
+    let method = object.getattr(intern!(py, "__array__"))?;
+    let keywords = must_share.then(|| [("copy", false)].into_py_dict(py)).transpose()?;
+    let ask_for =
+        |dtype| method.call((numpy::Api::get(py)?.descriptor(py, dtype)?,), keywords.as_ref());
+    let plainly = || method.call((), keywords.as_ref());
+
+    let wanted = wanted.filter(|&dtype| typestr::format_of(dtype).is_some());
+    let mut array = match wanted.filter(|&dtype| casts_alike(object, dtype)).map(ask_for) {
+        // The oldest take no arguments at all.
+        Some(Err(error)) if error.is_instance_of::<PyTypeError>(py) => plainly()?,
+        Some(array) => array?,
+        None => plainly()?,
+    };
+    // Only the object itself can make numbers of values that have no common type.
+    if let Some(dtype) = wanted.filter(|_| kind_of(&array) == Some('O')) {
+        array = ask_for(dtype)?;
+    }
+    if array.get_type().is(object.get_type()) {
+        return Err(wrong_type(&array, "an object whose __array__ returns an array"));
+    }
+    // Some copy whatever they are told.
+    let is_numpy = matches!(Origin::of(&array)?.intake, Some(Intake::NumPy));
+    let is_copy = is_numpy && numpy::Api::get(py)?.is_sole_holder(&array);
+    let source = producer(&array, Options::default())?;
+    Ok(if is_copy { source.copied(COPIES) } else { source })
+}
+
+pub(super) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    let (py, plainly) = (object.py(), || call(object, options.dtype, false));
+    if options.copies == Copies::Allowed {
+        return plainly();
+    }
+    let error = match call(object, options.dtype, true) {
+        Ok(source) => {
+            return Ok(unless_copied(source, COPIES, || call(object, options.dtype, true)));
+        }
+        Err(error) => error,
+    };
+    // It is older than the keyword.
+    if error.is_instance_of::<PyTypeError>(py) {
+        let mut source = unless_copied(plainly()?, COPIES, plainly);
+        if source.sharing == Sharing::Borrowed {
+            source.sharing = Sharing::Unsure("an __array__ without copy=");
+        }
+        return Ok(source);
+    }
+    // NumPy asks for the first of these, and polars raises the second.
+    let is_refusal = error.is_instance_of::<PyValueError>(py)
+        || error.is_instance_of::<PyRuntimeError>(py)
+        || error.is_instance_of::<PyBufferError>(py);
+    match options.copies {
+        _ if !is_refusal => Err(error),
+        Copies::Forbidden => Err(copy_required(py, COPIES, Some(error))),
+        _ => Ok(plainly()?.copied(COPIES)),
+    }
+}

@@ -1,0 +1,224 @@
+//! Walking nested sequences, down to their numbers and arrays.
+
+use std::collections::VecDeque;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyComplex, PyFloat, PyInt, PyList, PyRange, PyTuple, PyType};
+
+use crate::handover::Source;
+use crate::layout::{PerAxis, checked_size};
+use crate::python::frameworks::Origin;
+use crate::python::import;
+use crate::python::object::PyTensor;
+use crate::python::protocols::Options;
+use crate::python::values::arguments;
+use crate::python::values::elements::SIGNAL_INTERVAL;
+use crate::python::values::errors::{raise, wrong_type};
+use crate::storage::try_with_capacity;
+use crate::{DType, DTypeKind, MAX_RANK, Scalar};
+
+fn is_plain_sequence(object: &Bound<'_, PyAny>) -> bool {
+    object.is_instance_of::<PyList>()
+        || object.is_instance_of::<PyTuple>()
+        || object.is_instance_of::<PyRange>()
+}
+
+/// Whether it is one of Python's own numbers or sequences.
+pub(crate) fn is_plain_value(object: &Bound<'_, PyAny>) -> bool {
+    is_plain_sequence(object)
+        || object.is_instance_of::<PyFloat>()
+        || object.is_instance_of::<PyInt>()
+        || object.is_instance_of::<PyComplex>()
+}
+
+fn ragged(shape: &[usize]) -> PyErr {
+    raise::<PyValueError>(format!(
+        "the nested sequences are ragged, and do not all fit shape {shape:?}; pad them to one length"
+    ))
+}
+
+pub(super) enum Leaf {
+    /// With the data type that NumPy would take it for.
+    Number(Scalar, DType),
+    Array(Source),
+}
+
+/// Tells the entries of nested sequences apart.
+pub(super) struct Reader<'py> {
+    options: Options,
+    /// The type of the last NumPy scalar, which spares those after it an import.
+    scalar_type: Option<(Bound<'py, PyType>, DType)>,
+    /// Arrays that were met in the first walk and may be costly or impossible to take twice, in order.
+    kept: VecDeque<(Bound<'py, PyAny>, Source)>,
+    pub keeps: bool,
+    /// Whether one of Python's own numbers was met.
+    pub met_plain_number: bool,
+    entries: usize,
+}
+
+impl<'py> Reader<'py> {
+    pub(super) fn new(options: Options) -> Self {
+        let kept = VecDeque::new();
+        Self { options, scalar_type: None, kept, keeps: true, met_plain_number: false, entries: 0 }
+    }
+
+    /// `None` for a sequence.
+    #[inline]
+    fn leaf(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Leaf>> {
+        let py = object.py();
+        if let Some(&(_, dtype)) = self
+            .scalar_type
+            .as_ref()
+            .filter(|(class, _)| class.as_type_ptr() == object.get_type_ptr())
+        {
+            let value = match dtype.kind() {
+                DTypeKind::Bool => Scalar::Bool(object.is_truthy()?),
+                DTypeKind::Float => Scalar::Float(object.extract()?),
+                DTypeKind::Complex => {
+                    import::scalar(&py.get_type::<PyComplex>().call1((object,))?)?
+                }
+                _ => Scalar::Int(py.get_type::<PyInt>().call1((object,))?.extract()?),
+            };
+            return Ok(Some(Leaf::Number(value, dtype)));
+        }
+        let value = match arguments::number(object) {
+            // An integer of more than 128 bits is too large for any float but this one.
+            Err(_) if self.options.dtype.is_some_and(|dtype| !dtype.lane().is_integer()) => {
+                Some(Scalar::Float(object.extract()?))
+            }
+            value => value?,
+        };
+        let dtype = |value| match value {
+            Scalar::Bool(_) => DType::BOOL,
+            Scalar::Int(value) if value > i64::MAX.into() => DType::U64,
+            Scalar::Int(_) => DType::I64,
+            Scalar::Float(_) => DType::F64,
+            Scalar::Complex(_) => DType::COMPLEX128,
+        };
+        match value {
+            Some(value) => {
+                self.met_plain_number = true;
+                Ok(Some(Leaf::Number(value, dtype(value))))
+            }
+            None if is_plain_sequence(object) => Ok(None),
+            None => self.other_leaf(object),
+        }
+    }
+
+    fn other_leaf(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Leaf>> {
+        let py = object.py();
+        let was_kept = !self.keeps && self.kept.front().is_some_and(|(kept, _)| kept.is(object));
+        let source = if was_kept {
+            self.kept.pop_front().map(|(_, source)| source)
+        } else {
+            import::array(object, self.options)?
+        };
+        let Some(source) = source else {
+            // As to NumPy, a sequence is what has a length and items, and no keys.
+            let has = |name| object.get_type().hasattr(name);
+            if has("__len__")? && has("__getitem__")? && !has("keys")? {
+                return Ok(None);
+            }
+            return Err(wrong_type(
+                object,
+                "a tensor, a buffer, a number or nested lists of numbers",
+            ));
+        };
+        let profile = Origin::of(object)?.profile.filter(|profile| profile.receiver.is_some());
+        if profile.is_some_and(|profile| profile.package == "numpy")
+            && source.tensor.ndim() == 0
+            && object.is_instance(&py.import("numpy")?.getattr("generic")?)?
+        {
+            self.scalar_type = Some((object.get_type(), source.dtype()));
+            return self.leaf(object);
+        }
+        if self.keeps && profile.is_none() && !object.is_exact_instance_of::<PyTensor>() {
+            self.kept.push_back((object.clone(), source.clone()));
+        }
+        Ok(Some(Leaf::Array(source)))
+    }
+
+    /// Calls `visit` with each leaf in order, and checks that together they fit `outline`.
+    pub(super) fn walk(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        outline: &mut Outline,
+        depth: usize,
+        visit: &mut impl FnMut(Leaf) -> PyResult<()>,
+    ) -> PyResult<()> {
+        self.entries += 1;
+        if self.entries.is_multiple_of(SIGNAL_INTERVAL) {
+            object.py().check_signals()?;
+        }
+        if let Some(leaf) = self.leaf(object)? {
+            match &leaf {
+                Leaf::Number(_, dtype) => outline.end_in(depth, &[], *dtype)?,
+                Leaf::Array(source) => {
+                    outline.end_in(depth, source.tensor.shape(), source.dtype())?
+                }
+            }
+            return visit(leaf);
+        }
+        let extent = object.len()?;
+        outline.go_on_in(depth, extent)?;
+        let mut entries = object.try_iter()?;
+        for _ in 0..extent {
+            let entry = entries.next().ok_or_else(|| ragged(&outline.shape))??;
+            self.walk(&entry, outline, depth + 1, visit)?;
+        }
+        Ok(())
+    }
+}
+
+/// The shape that the first entries have, and that all others must have.
+pub(super) struct Outline {
+    pub shape: PerAxis<usize>,
+    is_known: bool,
+    wanted: Option<DType>,
+}
+
+impl Outline {
+    pub(super) fn new(wanted: Option<DType>) -> Self {
+        Self { shape: PerAxis::new(), is_known: false, wanted }
+    }
+
+    fn push(&mut self, extent: usize) -> PyResult<()> {
+        self.shape.try_push(extent).map_err(|_| {
+            raise::<PyValueError>(format!(
+                "the sequence contains itself or is nested more than {MAX_RANK} deep; flatten it"
+            ))
+        })
+    }
+
+    /// Lists that share their rows can describe more than memory holds. Reserving room for every entry,
+    /// empty rows included, refuses those before the walk.
+    fn complete(&mut self, first: DType) -> PyResult<()> {
+        self.is_known = true;
+        let entries: PerAxis<_> = self.shape.iter().map(|&extent| extent.max(1)).collect();
+        let (_, nbytes) = checked_size(&entries, self.wanted.unwrap_or(first).padded())?;
+        std::hint::black_box(try_with_capacity::<u8>(nbytes)?);
+        Ok(())
+    }
+
+    /// Meets a sequence of `extent` entries at `depth`.
+    fn go_on_in(&mut self, depth: usize, extent: usize) -> PyResult<()> {
+        if !self.is_known {
+            self.push(extent)?;
+            return if extent == 0 { self.complete(DType::F64) } else { Ok(()) };
+        }
+        let fits =
+            self.shape.get(depth) == Some(&extent) && (extent > 0 || depth + 1 == self.shape.len());
+        if fits { Ok(()) } else { Err(ragged(&self.shape)) }
+    }
+
+    /// Meets a leaf of this shape at `depth`.
+    #[inline]
+    fn end_in(&mut self, depth: usize, inner: &[usize], dtype: DType) -> PyResult<()> {
+        if !self.is_known {
+            inner.iter().try_for_each(|&extent| self.push(extent))?;
+            return self.complete(dtype);
+        }
+        if self.shape[depth..].iter().eq(inner) { Ok(()) } else { Err(ragged(&self.shape)) }
+    }
+}

@@ -1,0 +1,108 @@
+//! Writing nested values to a new tensor, each rounded once.
+
+use pyo3::prelude::*;
+
+use super::reader::Leaf;
+use crate::copy::check_integer_fits;
+use crate::handover::Source;
+use crate::python::work::{into_plain_tensor, run_ordered};
+use crate::{Complex, DType, Device, Request, Scalar, Tensor};
+
+/// Writes leaves to a flat tensor, one after another.
+pub(super) struct Writer<'py> {
+    py: Python<'py>,
+    result: Tensor,
+    written: usize,
+    /// Numbers must fit the result. Arrays alone are cast as their stack would be, and wrap.
+    checks_range: bool,
+    /// Numbers that are yet to be cast. Only the one that suits the result is used.
+    integers: Vec<i64>,
+    reals: Vec<f64>,
+    complex: Vec<Complex<f64>>,
+}
+
+/// `value` as a float that rounds to a narrower one as `value` itself would.
+fn rounded_to_odd(value: i128) -> f64 {
+    let size = value.unsigned_abs();
+    let dropped = (u128::BITS - size.leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
+    let sticky = u128::from(size & ((1 << dropped) - 1) != 0);
+    (((size >> dropped | sticky) << dropped) as f64).copysign(value as f64)
+}
+
+impl<'py> Writer<'py> {
+    /// How many numbers are cast at a time.
+    const BATCH: usize = 4096;
+
+    pub(super) fn new(py: Python<'py>, result: Tensor, checks_range: bool) -> Self {
+        let (integers, reals, complex) = Default::default();
+        Self { py, result, written: 0, checks_range, integers, reals, complex }
+    }
+
+    #[inline]
+    fn push(&mut self, value: Scalar) -> PyResult<()> {
+        let dtype = self.result.dtype();
+        let real = |value| match value {
+            Scalar::Bool(value) => value.into(),
+            Scalar::Int(value) if matches!(dtype, DType::F64 | DType::COMPLEX128) => value as f64,
+            Scalar::Int(value) => rounded_to_odd(value),
+            Scalar::Float(value) => value,
+            Scalar::Complex(value) => value.re,
+        };
+        match value {
+            Scalar::Complex(value) => self.complex.push(value),
+            _ if dtype.is_complex() => self.complex.push(real(value).into()),
+            _ if !dtype.lane().is_integer() => self.reals.push(real(value)),
+            Scalar::Int(value) => {
+                if self.checks_range {
+                    check_integer_fits(value, dtype)?;
+                }
+                // The cast wraps this back to what it was.
+                self.integers.push(value as i64);
+            }
+            _ => {
+                let (least, greatest) = dtype.lane().integer_range();
+                self.integers.push((real(value) as i128).clamp(least, greatest) as i64);
+            }
+        }
+        let waiting = self.integers.len() + self.reals.len() + self.complex.len();
+        if waiting == Self::BATCH { self.flush() } else { Ok(()) }
+    }
+
+    pub(super) fn flush(&mut self) -> PyResult<()> {
+        fn batch<T: crate::Element>(values: &mut Vec<T>) -> Option<crate::Result<Tensor>> {
+            let len = values.len();
+            (len > 0).then(|| Tensor::from_vec(std::mem::take(values), &[len]))
+        }
+        let batches = [batch(&mut self.integers), batch(&mut self.reals), batch(&mut self.complex)];
+        batches.into_iter().flatten().try_for_each(|batch| self.write(batch?.into()))
+    }
+
+    fn write(&mut self, source: Source) -> PyResult<()> {
+        let range = self.written..self.written + source.tensor.len();
+        self.written = range.end;
+        let place = self.result.slice(&[range.into()])?.with_shape(source.tensor.shape())?;
+        let (sources, device) = ([source], place.device());
+        run_ordered(self.py, place.nbytes(), &sources, device, || {
+            let Source { tensor: values, encoding, .. } = &sources[0];
+            // SAFETY: the result is new, and nothing reads it before it is whole.
+            unsafe { place.assume_exclusive() }?.assign(values, *encoding)
+        })
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, leaf: Leaf) -> PyResult<()> {
+        match leaf {
+            Leaf::Number(value, _) => self.push(value),
+            // One value is cheaper to batch than to copy.
+            Leaf::Array(source)
+                if source.tensor.ndim() == 0
+                    && source.tensor.device() == Device::CPU
+                    && source.dtype().lanes() == 1
+                    && !source.dtype().lane().is_handle() =>
+            {
+                self.push(into_plain_tensor(self.py, source, Request::new())?.scalar(&[])?)
+            }
+            Leaf::Array(source) => self.flush().and_then(|()| self.write(source)),
+        }
+    }
+}
