@@ -102,7 +102,10 @@ impl Subject<'_> {
         shape[axis] *= 2;
         let (joined, model) = (joined.unwrap(), Model { shape, cells });
         assert_eq!(joined.shape(), model.shape);
-        assert_eq!(joined.as_bytes().unwrap(), self.copied(model.read(&self.memory.snapshot(), self.bits())));
+        assert_eq!(
+            joined.as_bytes().unwrap(),
+            self.copied(model.read(&self.memory.snapshot(), self.bits()))
+        );
     }
 
     /// Runs `write`, and checks that it changed no other bits, and none at all if it failed.

@@ -74,6 +74,7 @@ fn both<'py, A: PyTypeInfo, B: PyTypeInfo>(
 /// PyO3 tells an argument's name only to `add_note`, and `str` leaves notes out. So this moves the
 /// name into the message.
 #[pyfunction]
+#[pyo3(signature = (error, note, /))]
 fn add_note(error: &Bound<'_, PyAny>, note: &str) -> PyResult<()> {
     match note.strip_prefix("while processing ") {
         Some(name) => set_operation(error, &format!("argument {name}")),

@@ -141,7 +141,7 @@ impl Block {
     /// A second header for the same tensor, which `amend` adapts for one consumer.
     ///
     /// `amend` may change the flags and the dtype code. It must leave the rest as it is.
-    #[cfg(feature = "python")]
+    #[cfg(any(feature = "python", feature = "dlpark"))]
     pub(crate) fn amended(
         &self,
         amend: impl FnOnce(&mut DlpackFlags, &mut crate::ffi::DLDataType),
