@@ -4,6 +4,7 @@ import runpy
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 
@@ -15,6 +16,7 @@ def test_demo_shows_one_address(torch, capsys):
 
 
 def test_benchmarks_run(torch, tmp_path):
+    pytest.importorskip("matplotlib")
     chart = tmp_path / "chart.svg"
     command = [sys.executable, ROOT / "benches/run.py", "--smoke", "--chart", chart]
     assert subprocess.check_output(command, text=True).count("geometric mean") == 3

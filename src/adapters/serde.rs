@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::during;
 use crate::layout::PerAxis;
-use crate::{DType, Device, ErrorKind, Result, Tensor};
+use crate::{DType, DTypeKind, Device, ErrorKind, Result, Tensor};
 
 #[cfg(target_endian = "big")]
 compile_error!("the serde form is little-endian, so the `serde` feature needs such a target");
@@ -42,9 +42,9 @@ fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::E
 /// A view writes only its own elements, and a device tensor goes through the host.
 impl Serialize for Tensor {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // The last byte of packed elements may also hold their neighbours.
-        let is_ready =
-            self.device().is_host_accessible() && self.is_contiguous() && !self.dtype().is_packed();
+        // The last byte of packed elements may also hold their neighbours, and a bool any byte.
+        let is_exact = !self.dtype().is_packed() && self.dtype().kind() != DTypeKind::Bool;
+        let is_ready = is_exact && self.device().is_host_accessible() && self.is_contiguous();
         let gathered;
         let bytes = if is_ready {
             during("serialize", || self.as_bytes()).map_err(ser::Error::custom)?

@@ -2,12 +2,12 @@
 //!
 //! It has no name, so the kernel frees it with its last holder, even one that is killed.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
@@ -24,6 +24,27 @@ struct Mapped {
     mapping: MmapRaw,
     /// The file's device and inode, which all mappings of it have in common.
     identity: (u64, u64),
+    /// Its place among the opened mappings, if it is one.
+    key: Option<Key>,
+}
+
+/// A file's device, inode and size, and whether its mapping is read-only.
+type Key = (u64, u64, u64, bool);
+
+fn opened() -> MutexGuard<'static, BTreeMap<Key, Weak<Mapped>>> {
+    static OPENED: ProcessLocal<Mutex<BTreeMap<Key, Weak<Mapped>>>> = ProcessLocal::new();
+    OPENED.get().lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        let Some(key) = &self.key else { return };
+        let mut opened = opened();
+        // Another thread may have opened the file anew.
+        if opened.get(key).is_some_and(|mapped| mapped.strong_count() == 0) {
+            opened.remove(key);
+        }
+    }
 }
 
 fn failure(call: &'static str, bytes: usize, error: impl Into<io::Error>) -> Error {
@@ -58,33 +79,26 @@ impl Segment {
         file.set_len(bytes.max(1) as u64).map_err(|error| failure("ftruncate", bytes, error))?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .map_err(|error| failure("fcntl", bytes, error))?;
-        Self::map(file, false)
+        Self::map(file, false, None)
     }
 
     /// Like [`map`](Self::map), but every view that is received of one file shares one mapping and one
     /// descriptor, of which a process has few.
     pub(crate) fn open(descriptor: OwnedFd, readonly: bool) -> Result<Self> {
-        /// By device, inode, size and whether the mapping is read-only.
-        type Opened = HashMap<(u64, u64, u64, bool), Weak<Mapped>>;
-        static OPENED: ProcessLocal<Mutex<Opened>> = ProcessLocal::new();
-
         let file = File::from(descriptor);
         let metadata = file.metadata().map_err(|error| failure("fstat", 0, error))?;
         let key = (metadata.dev(), metadata.ino(), metadata.len(), readonly);
-        let mut opened = OPENED.get().lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = opened();
         if let Some(mapped) = opened.get(&key).and_then(Weak::upgrade) {
             return Ok(Self(mapped));
         }
-        let segment = Self::map(file, readonly)?;
-        if opened.len() == opened.capacity() {
-            opened.retain(|_, mapped| mapped.strong_count() > 0);
-        }
+        let segment = Self::map(file, readonly, Some(key))?;
         opened.insert(key, Arc::downgrade(&segment.0));
         Ok(segment)
     }
 
     /// Maps the whole of a file that cannot shrink. If it could, reading it could raise SIGBUS.
-    fn map(file: File, readonly: bool) -> Result<Self> {
+    fn map(file: File, readonly: bool, key: Option<Key>) -> Result<Self> {
         if !fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
             return Err(Error::invalid(
                 "a peer could shrink this file under its mapping; pass a memfd sealed with F_SEAL_SHRINK",
@@ -95,7 +109,8 @@ impl Segment {
         let mapping =
             if readonly { options.map_raw_read_only(&file) } else { options.map_raw(&file) };
         let mapping = mapping.map_err(|error| failure("mmap", metadata.len() as usize, error))?;
-        Ok(Self(Arc::new(Mapped { file, mapping, identity: (metadata.dev(), metadata.ino()) })))
+        let identity = (metadata.dev(), metadata.ino());
+        Ok(Self(Arc::new(Mapped { file, mapping, identity, key })))
     }
 
     pub(crate) fn data(&self) -> *mut u8 {

@@ -1,6 +1,6 @@
 //! The copy engine against a naive model, between fences and guard bytes.
 
-use dlbridge::{DType, Tensor};
+use dlbridge::{DType, DTypeKind, Tensor};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -112,7 +112,9 @@ fn packed_up<'a>(elements: impl IntoIterator<Item = (&'a Arena, usize)>) -> Vec<
     for (arena, position) in elements {
         let bits = arena.tensor.dtype().bits();
         if bits % 8 == 0 {
-            bytes.extend(&arena.bytes()[position / 8..][..bits / 8]);
+            let greatest = if arena.tensor.dtype().kind() == DTypeKind::Bool { 1 } else { u8::MAX };
+            let element = &arena.bytes()[position / 8..][..bits / 8];
+            bytes.extend(element.iter().map(|&byte| byte.min(greatest)));
             continue;
         }
         bytes.resize((end + bits).div_ceil(8), 0);
