@@ -19,7 +19,7 @@ PYTHONS_main := 3.11 3.12 3.13 3.14 3.10
 PYTHONS_mxnet := 3.11 3.10
 PYTHONS_tensorflow := 3.11 3.12 3.13
 PYTHONS_megengine := 3.10
-PYTHONS_old-torch := 3.11 3.12 3.10
+PYTHONS_old-torch := 3.11 3.12
 
 # A recipe that runs $(PYTHON) and imports dlbridge depends on $(INSTALLED).
 BIN := $(abspath $(VENVS))/main/bin

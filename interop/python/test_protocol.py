@@ -181,6 +181,8 @@ def test_c_api_allocates_and_validates():
 
 
 def test_c_apis_of_torch_and_dlbridge_meet(torch, tensor):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this torch has no C exchange API")
     ours, theirs = ExchangeApi.of(dlbridge.Tensor), ExchangeApi.of(torch.Tensor)
     there = theirs.wrap(ours.export(tensor.T))
     back = ours.wrap(theirs.export(there))

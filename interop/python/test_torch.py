@@ -229,6 +229,9 @@ def test_explain_promises_only_the_dtypes_that_convert_gives(dtype):
     assert (back.dtype, back.data_ptr) == (dtype, tensor.data_ptr)
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="its export holds the tensor"
+)
 def test_a_tensor_that_stores_its_own_import_is_collected():
     source = torch.ones(2)
     source.imported, reference = dlbridge.from_dlpack(source)[1:], weakref.ref(source)

@@ -160,19 +160,26 @@ fn share_by_export(
     let Some(used) = source.tensor.span_in_bytes() else { return Ok(source) };
 
     // Where the elements would be if the storage were large enough. A wrapper's has no address.
-    let number = |of: &Bound<'_, PyAny>, method| of.call_method0(method)?.extract::<usize>();
-    let per_axis = |method| object.call_method0(method)?.extract::<Vec<usize>>();
-    let reach = |(extent, stride): (usize, usize)| extent.saturating_sub(1).saturating_mul(stride);
-    let axes = per_axis("size")?.into_iter().zip(per_axis("stride")?);
-    let last = axes.map(reach).fold(number(object, "storage_offset")?, usize::saturating_add);
-    let start = number(&storage, "data_ptr").unwrap_or(0);
-    let last = start.saturating_add(last.saturating_mul(number(object, "element_size")?));
+    let start = storage.call_method0("data_ptr").and_then(|start| start.extract()).unwrap_or(0);
+    let last = last_element(object)?.saturating_add(start);
     if !(start..=last).contains(&used.start) {
         return Ok(source);
     }
     require_within(&source.tensor, &storage)?;
     Ok(Source { tensor: owner::also_holding(source.tensor, storage)?, ..source })
 }
+
+/// How many bytes into its storage a tensor's shape and strides put its last element.
+fn last_element(object: &Bound<'_, PyAny>) -> PyResult<usize> {
+    let number = |method| object.call_method0(method)?.extract::<usize>();
+    let per_axis = |method| object.call_method0(method)?.extract::<Vec<usize>>();
+    let reach = |(extent, stride): (usize, usize)| extent.saturating_sub(1).saturating_mul(stride);
+    let axes = per_axis("size")?.into_iter().zip(per_axis("stride")?);
+    let last = axes.map(reach).fold(number("storage_offset")?, usize::saturating_add);
+    Ok(last.saturating_mul(number("element_size")?))
+}
+
+const OUTSIDE_STORAGE: &str = "the tensor reaches outside its storage; pass one that has data";
 
 /// A tensor keeps its shape when its storage is shrunk or was never allocated, and torch then
 /// exports its offset from NULL as an address.
@@ -182,7 +189,7 @@ fn require_within(tensor: &Tensor, storage: &Bound<'_, PyAny>) -> PyResult<()> {
     let data_ptr = Torch::get(storage.py())?.storage_data_ptr.bind(storage.py());
     let start: usize = data_ptr.call1((storage,))?.extract()?;
     if start == 0 || used.start < start || used.end - start > storage.len()? {
-        return Err(refusal("the tensor reaches outside its storage; pass one that has data"));
+        return Err(refusal(OUTSIDE_STORAGE));
     }
     Ok(())
 }
@@ -270,6 +277,12 @@ fn take_refused(
                     Some(&like.into_py_dict(object.py())?),
                 )?;
                 return Ok(take_instead(zeros)?.copied("torch's lazy zeros have no memory"));
+            }
+            // Older versions notice this themselves, but name no remedy.
+            None if says("numel")?
+                && last_element(object)? >= object.call_method0("untyped_storage")?.len()? =>
+            {
+                return Err(refusal(OUTSIDE_STORAGE));
             }
             None if says("is_conj")? => {
                 let mut source = take_instead(object.call_method0("conj")?)?;
