@@ -74,12 +74,12 @@ fn both<'py, A: PyTypeInfo, B: PyTypeInfo>(
 /// PyO3 tells an argument's name only to `add_note`, and `str` leaves notes out. So this moves the
 /// name into the message.
 #[pyfunction]
-#[pyo3(signature = (error, note, /))]
-fn add_note(error: &Bound<'_, PyAny>, note: &str) -> PyResult<()> {
+#[pyo3(signature = (self_, note, /))]
+fn add_note(self_: &Bound<'_, PyAny>, note: &str) -> PyResult<()> {
     match note.strip_prefix("while processing ") {
-        Some(name) => set_operation(error, &format!("argument {name}")),
+        Some(name) => set_operation(self_, &format!("argument {name}")),
         None => {
-            drop(error.py().get_type::<PyValueError>().call_method1("add_note", (error, note))?)
+            drop(self_.py().get_type::<PyValueError>().call_method1("add_note", (self_, note))?)
         }
     }
     Ok(())
