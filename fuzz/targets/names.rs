@@ -27,7 +27,9 @@ fn check_name(name: &str) {
             // The only other spellings add or drop an underscore, or name the one lane of a scalar.
             let plain = |name: &str| name.replace('_', "");
             let (given, printed) = (plain(name), plain(&dtype.to_string()));
-            assert!(given == printed || dtype.lanes() == 1 && given.replace("x1", "") == printed);
+            let with_lane = printed.strip_suffix("padded").map(|lane| format!("{lane}x1padded"));
+            let with_lane = with_lane.unwrap_or(format!("{printed}x1"));
+            assert!(given == printed || dtype.lanes() == 1 && given == with_lane);
         }
         Err(error) => {
             assert!(matches!(error.kind(), ErrorKind::UnknownDType { .. }));
