@@ -6,7 +6,7 @@ mod tables;
 
 use std::cell::Cell;
 
-use pyo3::exceptions::{PyRecursionError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyString};
@@ -16,6 +16,7 @@ use super::object::PyTensor;
 use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, numpy, unless_copied};
 use super::values::arguments;
 use super::values::errors::{not_a_producer, raise, refusal, with_operation_name};
+use super::values::nesting::Level;
 use super::work::{into_plain_tensor, order_import};
 use crate::handover::{Sharing, Source};
 use crate::{CopyMode, DType, Device, Request, Scalar, Tensor};
@@ -118,16 +119,7 @@ fn take_stand_in<'py>(
     stand_in: fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
     options: Options,
 ) -> PyResult<Source> {
-    /// Python's own limit would let the frames in between overflow the stack.
-    const MAX_DEPTH: usize = 32;
-    thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
-
-    let depth = DEPTH.get();
-    if depth == MAX_DEPTH {
-        return Err(raise::<PyRecursionError>(format!(
-            "registered sources lead to each other more than {MAX_DEPTH} times; make the function return an array"
-        )));
-    }
+    let _level = Level::enter("registered sources")?;
     let take = |options| {
         let stand_in = stand_in(object)?;
         if stand_in.is_instance(&object.get_type())? && stand_in.hasattr("__dlpack__")? {
@@ -135,18 +127,17 @@ fn take_stand_in<'py>(
         }
         array_like(&stand_in, options)
     };
-    DEPTH.set(depth + 1);
     let mut source = take(options);
     if options.copies != Copies::Allowed {
         let again = || take(Options { copies: Copies::Allowed, ..options });
         source = source
             .map(|source| unless_copied(source, "the registered function gives a copy", again));
     }
-    DEPTH.set(depth);
     source
 }
 
 fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    let _level = Level::enter("array methods")?;
     // `str` and `bytes` are sequences too, and so is many an array, so other sequences come last.
     if !nested::is_plain_value(object)
         && let Some(source) = by_other_protocols(object, options)?

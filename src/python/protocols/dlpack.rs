@@ -11,6 +11,7 @@ use pyo3::types::{IntoPyDict, PyDict};
 use super::{Copies, Options, capsule, unless_copied};
 use crate::handover::Source;
 use crate::python::values::errors::{copy_required, raise, refusal, wrong_type};
+use crate::python::values::nesting::Level;
 use crate::python::values::{arguments, streams};
 use crate::python::work::{carry_out, order_export};
 use crate::{Decision, Device, DeviceKind, MAX_RANK, Request, Strides, Target, Tensor, ffi};
@@ -91,6 +92,7 @@ fn call(
 ) -> PyResult<(Source, bool)> {
     /// `max_version` alone, which is all that most calls pass. A Python callee gets its own copy.
     static USUAL: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let _level = Level::enter("__dlpack__ methods")?;
     let py = object.py();
     let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
     let usual = USUAL.get_or_try_init(py, || {

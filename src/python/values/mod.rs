@@ -1,6 +1,7 @@
 //! Plain values on their way between Python and Rust.
 
 pub(super) mod errors;
+pub(super) mod nesting;
 pub(super) mod typestr;
 
 pub(super) mod dtype;
