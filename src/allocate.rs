@@ -1,6 +1,6 @@
 //! New tensors, on any device that dlbridge can allocate on.
 
-use crate::cuda::{self, Allocation, Queue, Space, Users};
+use crate::cuda::{self, Allocation, Pool, Queue, Space};
 use crate::error::during;
 use crate::layout::checked_size;
 use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner, check_alignment};
@@ -37,27 +37,34 @@ impl Placement {
             _ => return Err(ErrorKind::UnreachableDevice { device }.into()),
         };
         check_alignment(alignment)?;
-        from_pool(space, shape, dtype, alignment, contents, Users::Anyone)
+        cuda::make_room()?;
+        let queue = match space {
+            Space::Device(ordinal) if contents == Contents::Zeros => {
+                Some(Queue::for_step_on(ordinal)?)
+            }
+            Space::Device(ordinal) => Queue::current().filter(|queue| queue.ordinal() == ordinal),
+            Space::Pinned => None,
+        };
+        from_pool(Pool::Tensors(space), queue, shape, dtype, alignment, contents)
     }
 }
 
-/// New device or pinned memory.
+/// New device or pinned memory. If `queue` will be the first to use it, it can have work pending.
 pub(crate) fn from_pool(
-    space: Space,
+    pool: Pool,
+    queue: Option<Queue>,
     shape: &[usize],
     dtype: DType,
     alignment: usize,
     contents: Contents,
-    users: Users,
 ) -> Result<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
-    if users == Users::Anyone {
-        cuda::make_room()?;
-    }
+    let space = pool.space();
     // Packed elements are written by changing part of a byte, whose other bits should be 0.
     let is_zeroed = nbytes > 0 && (contents == Contents::Zeros || dtype.lane().bits() < 8);
-    let (allocation, data) = Allocation::new(space, nbytes, alignment, users)?;
-    let owner = Owner::Typed { value: Box::new(allocation), is_exclusive: true };
+    let (allocation, data) = Allocation::new(pool, nbytes, alignment, queue)?;
+    // The block is held with the tensor's pending work, which decides when it can be reused.
+    let owner = Owner::Typed { value: Box::new(()), is_exclusive: true };
     // SAFETY: the allocation has `nbytes` at `data`, and is new, so it is ours to clear.
     unsafe {
         let tensor = Tensor::over(
@@ -65,12 +72,12 @@ pub(crate) fn from_pool(
             shape,
             dtype,
         )?;
-        tensor.block.pending().set_pooled_bytes(nbytes);
+        tensor.block.pending().own(allocation);
         match space {
             Space::Pinned if is_zeroed => data.write_bytes(0, nbytes),
             Space::Device(ordinal) if is_zeroed => {
-                Queue::for_step_on(ordinal)?
-                    .submit(&[tensor.block.pending()], |work| work.zero(data, nbytes))?;
+                (queue.map_or_else(|| Queue::for_step_on(ordinal), Ok)?)
+                    .submit(&[tensor.block.pending()], |work| work.set(data, 0, nbytes))?;
             }
             _ => {}
         }

@@ -65,6 +65,17 @@ def on(device: int) -> Iterator[None]:
         output("cuCtxPopCurrent_v2")
 
 
+@contextlib.contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Lets this thread allocate during a capture."""
+    mode = c.c_int(2)
+    call("cuThreadExchangeStreamCaptureMode", c.byref(mode))
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", c.byref(mode))
+
+
 def synchronize_all() -> None:
     for device in range(min(device_count(), 2)):
         with on(device):
@@ -129,10 +140,11 @@ class Stream:
         self.device = device
         with on(device):
             self.handle = handle or output("cuStreamCreate", int(not blocking))
-        self._is_ours = not handle
+        self._is_ours, self._graph = not handle, 0
         cleanup.callback(self.destroy)
 
     def destroy(self) -> None:
+        self.destroy_graph()
         if self._is_ours:
             self._is_ours = False
             self.call("cuStreamDestroy_v2", self.handle)
@@ -186,13 +198,18 @@ class Stream:
             yield
         finally:
             self.call("cuStreamEndCapture", self.handle, c.byref(graph))
-        self._graph = graph.value
+        self.destroy_graph()
+        with on(self.device):
+            self._graph = output("cuGraphInstantiateWithFlags", graph.value, 0)
+            call("cuGraphDestroy", graph.value)
 
     def replay(self) -> None:
-        with on(self.device):
-            call(
-                "cuGraphLaunch", output("cuGraphInstantiateWithFlags", self._graph, 0), self.handle
-            )
+        self.call("cuGraphLaunch", self._graph, self.handle)
+
+    def destroy_graph(self) -> None:
+        if self._graph:
+            self.call("cuGraphExecDestroy", self._graph)
+            self._graph = 0
 
 
 class Simulator:

@@ -2,8 +2,9 @@
 
 import ctypes as c
 import functools
+import math
 
-from driver import LEGACY, Buffer, Stream
+from driver import LEGACY, Buffer, Stream, relaxed_capture
 
 import dlbridge
 
@@ -14,6 +15,8 @@ OLD, NEW, RECYCLED = 0x11, 0x22, 0xEE
 
 Deleter = c.CFUNCTYPE(None, c.c_void_p)
 Export = c.PYFUNCTYPE(c.c_int, c.py_object, c.POINTER(c.c_void_p))
+Adopt = c.PYFUNCTYPE(c.c_int, c.c_void_p, c.POINTER(c.c_void_p))
+Allocate = c.CFUNCTYPE(c.c_int, c.c_void_p, c.POINTER(c.c_void_p), c.c_void_p, c.c_void_p)
 CurrentStream = c.PYFUNCTYPE(c.c_int, c.c_int, c.c_int, c.POINTER(c.c_void_p))
 
 
@@ -37,9 +40,9 @@ class ExchangeApi(c.Structure):
     _fields_ = (
         ("version", c.c_uint32 * 2),
         ("older", c.c_void_p),
-        ("allocate", c.c_void_p),
+        ("allocate", Allocate),
         ("export", Export),
-        ("adopt", c.c_void_p),
+        ("adopt", Adopt),
         ("describe", c.c_void_p),
         ("current_stream", CurrentStream),
     )
@@ -105,7 +108,7 @@ class Source:
 
     def __init__(self, stream=None, kind="cuda", device=0):
         self.buffer = Buffer.holding(bytes([OLD]) * SIZE, kind, device)
-        self.stream = stream or Stream(device)
+        self.address, self.stream = self.buffer.address, stream or Stream(device)
         self.releases = 0
         self.stream.delay()
         self.overwrite(NEW)
@@ -170,6 +173,62 @@ class ByInterface(Source):
 
 
 PROTOCOLS = [ByMethod, ByExchangeApi, ByInterface]
+
+
+class Framework:
+    """A library with the whole C exchange API, and a current stream that can be changed."""
+
+    def __init__(self):
+        self.stream, self.allocated = Stream(), []
+        slots = {
+            "allocate": Allocate(self._allocate),
+            "export": Export(self._export),
+            "adopt": Adopt(self._adopt),
+            "current_stream": CurrentStream(self._current_stream),
+        }
+        table = _new_capsule(c.addressof(immortal(ExchangeApi((1, 3), **slots))), API_CAPSULE, None)
+        self._class = type("Array", (Source,), {"__dlpack_c_exchange_api__": table})
+
+    def array(self):
+        return self._class(self.stream)
+
+    def read(self, array):
+        """What the library's next operation would see."""
+        return self.stream.read(array.address, SIZE)
+
+    def _export(self, array, out):
+        out[0] = c.addressof(array.managed())
+        return 0
+
+    def _current_stream(self, _kind, _device, out):
+        out[0] = self.stream.handle
+        return 0
+
+    def _allocate(self, prototype, out, _context, _set_error):
+        like = Managed.from_address(prototype - Managed.data.offset)
+        shape = like.shape[: like.ndim]
+        with relaxed_capture():
+            buffer = Buffer(math.prod(shape) * (like.dtype >> 8 & 255) // 8)
+        managed = immortal(describe(buffer, shape=shape))
+        managed.dtype, out[0] = like.dtype, c.addressof(managed)
+        self.allocated.append(buffer.address)
+        return 0
+
+    def _adopt(self, address, out):
+        managed = Managed.from_address(address)
+        result = Adopted(managed.data, lambda: managed.deleter(address))
+        out[0] = id(immortal(result))  # The reference is the caller's.
+        return 0
+
+
+class Adopted:
+    """What a `Framework` makes of a tensor that it is given."""
+
+    def __init__(self, address, release):
+        self.address, self._release = address, release
+
+    def __del__(self):
+        self._release()
 
 
 def filled(byte, size=SIZE):

@@ -1,4 +1,4 @@
-"""Hand-overs leave a graph capture intact, and copies are refused. A broken capture raises."""
+"""Work within one GPU is captured, and the rest is refused. A broken capture raises."""
 
 import threading
 
@@ -13,6 +13,7 @@ from producers import (
     ByExchangeApi,
     ByInterface,
     ByMethod,
+    Framework,
     busy_tensor,
     export,
     filled,
@@ -23,8 +24,10 @@ import dlbridge
 
 def fill_the_quarantine():
     """After this, the next allocation would wait for the whole device."""
-    blocks = [dlbridge.empty(1, device="cuda") for _ in range(100)]
-    blocks += [dlbridge.empty(1, pinned=True) for _ in range(100)]
+    blocks = [dlbridge.empty(1, device="cuda") for _ in range(1100)]
+    blocks += [dlbridge.empty(1, pinned=True) for _ in range(1100)]
+    for block in blocks:
+        export(block, stream=-1)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -62,29 +65,112 @@ def test_work_from_before_the_capture_is_waited_for():
     assert stream.read(tensor.data_ptr, SIZE) == filled(OLD, 8) + filled(NEW, SIZE - 8)
 
 
+RAMP = (np.arange(SIZE) % 113).astype(np.uint8)
+SQUARE = RAMP.reshape(64, 64)
+CAPTURED = {
+    "copy": (lambda t, s: t.copy(stream=s), RAMP),
+    "transpose": (lambda t, s: t.reshape(64, 64).T.contiguous(stream=s), SQUARE.T),
+    "two casts": (lambda t, s: t.astype("float32", stream=s).astype("int8", stream=s), RAMP),
+    "concat": (lambda t, s: dlbridge.concat([t[9:], t[:9]], stream=s), np.roll(RAMP, -9)),
+    "overlap": (lambda t, s: t.copy_from(t[::-1], stream=s), RAMP[::-1]),
+    "fill": (lambda t, s: t.fill(7, stream=s), np.full(SIZE, 7)),
+    "number": (lambda t, s: t.copy_from(7, stream=s), np.full(SIZE, 7)),
+    "bool": (lambda t, s: t.view("bool").fill(True, stream=s), np.full(SIZE, 1)),
+    "packed": (lambda t, s: t.view("uint4").fill(3, stream=s), np.full(SIZE, 0x33)),
+}
+
+
+@pytest.mark.parametrize("operation", CAPTURED)
+@pytest.mark.parametrize("protocol", [*PROTOCOLS, None])
 @pytest.mark.parametrize("blocking", [False, True])
-def test_copies_on_the_captured_stream_are_refused(blocking):
+def test_a_replay_works_on_the_data_of_that_moment(operation, protocol, blocking):
+    (action, expected), stream = CAPTURED[operation], Stream(blocking=blocking)
+    tensor = dlbridge.asarray(protocol(stream)) if protocol else busy_tensor(Stream())
+    is_told = protocol in (ByExchangeApi, ByInterface)
+    fill_the_quarantine()
+    with stream.capturing():
+        result = action(tensor, None if is_told else stream)
+    assert tensor.tobytes(stream=stream) == filled(NEW), "nothing runs before the replay"
+    for _ in range(2):
+        tensor.copy_from(RAMP, stream=stream)
+        stream.replay()
+        assert result.tobytes(stream=None if is_told else stream) == bytes(
+            expected.ravel().tolist()
+        )
+
+
+def test_zeros_and_copies_for_the_framework_are_captured():
+    framework = Framework()
+    stream, source = framework.stream, framework.array()
+    source.overwrite = lambda _: None
+    scratch = dlbridge.empty(SIZE, "int16", device="cuda")
+    with stream.capturing():
+        zeros = dlbridge.zeros(SIZE, "uint8", device="cuda", stream=stream)
+        array = dlbridge.convert(scratch.copy_from(source)[::-1], like=source, dtype="uint8")
+    zeros.fill(1, stream=stream)
+    stream.fill(source.address, SIZE, OLD)
+    stream.replay()
+    assert (framework.read(array), zeros.tobytes(stream=stream)) == (filled(OLD), filled(0))
+
+
+def test_a_graph_keeps_the_memory_that_our_copies_in_it_use(sim):
+    stream, out = Stream(), dlbridge.empty(SIZE, "uint8", device="cuda")
+    source = ByMethod(stream)
+    with stream.capturing():
+        wide = dlbridge.from_dlpack(source, stream=stream).astype("int32", stream=stream)
+        out.copy_from(wide, stream=stream)
+    del wide
+    dlbridge.release_cached_memory()
+    stream.replay()
+    assert (out.tobytes(stream=stream), source.releases) == (filled(NEW), 0)
+    held = sim["device_bytes"]
+    stream.destroy_graph()
+    dlbridge.release_cached_memory()
+    assert (sim["device_bytes"], source.releases) == (held - 4 * SIZE, 1)
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+def test_what_cannot_be_captured_is_refused(blocking):
     stream, tensor = Stream(blocking=blocking), busy_tensor(Stream())
-    producer = ByInterface(stream)
+    producer, silent, outside = ByInterface(stream), ByMethod(stream), Stream()
+    pinned = dlbridge.zeros(SIZE, "uint8", pinned=True)
+    silent.overwrite = lambda _: None
     copies = [
-        lambda: tensor.copy(stream=stream),
-        lambda: tensor.fill(0, stream=stream),
         lambda: tensor.tobytes(stream=stream),
         lambda: tensor.to("cuda_host", stream=stream),
-        lambda: dlbridge.zeros(4, device="cuda", stream=stream),
+        lambda: tensor.copy_from(pinned, stream=stream),
+        lambda: tensor.copy_from(np.ones(1, np.uint8), stream=stream),
         lambda: dlbridge.asarray(np.ones(4)).to("cuda", stream=stream),
-        lambda: export(tensor, stream=stream.handle, copy=True),
-        lambda: dlbridge.asarray(producer, dtype="float32"),
-        lambda: dlbridge.asarray(producer).copy(),
         lambda: dlbridge.asarray(producer).to("cuda_host"),
-        lambda: dlbridge.concat([tensor, dlbridge.asarray(producer)]),
-        *([tensor.copy] if blocking else []),
+        lambda: dlbridge.asarray(producer).tolist(),
+        lambda: dlbridge.asarray(producer).copy(stream=outside),
+        lambda: dlbridge.from_dlpack(silent, stream=stream).copy(),
+        *([tensor.copy, lambda: dlbridge.zeros(4, device="cuda")] if blocking else []),
     ]
     for copy in copies:
         fill_the_quarantine()
         with stream.capturing(), pytest.raises(BufferError, match="capture"):
             copy()
     assert tensor.tobytes() == filled(NEW)
+
+
+def test_a_copy_between_gpus_is_refused(second_gpu):
+    stream, tensor = Stream(), busy_tensor(Stream())
+    with stream.capturing(), pytest.raises(BufferError, match="two GPUs"):
+        tensor.to("cuda:1", stream=stream)
+
+
+def test_trimming_the_pool_leaves_a_capture_intact(sim):
+    stream = Stream()
+    tensors = [dlbridge.empty(256 << 20, "uint8", device="cuda") for _ in range(16)]
+    for tensor in tensors[:8]:
+        export(tensor[:1].fill(1))
+    for tensor in tensors[8:]:
+        tensor[:1].fill(1)
+    del tensor
+    with stream.capturing():
+        tensors.clear()
+    assert sim["device_bytes"] < 13 * (256 << 20)
 
 
 def test_deleters_and_allocation_during_a_capture():

@@ -2,7 +2,7 @@
 
 import pytest
 from driver import LEGACY, Stream
-from producers import NEW, PROTOCOLS, SIZE, ByExchangeApi, busy_tensor, filled
+from producers import NEW, OLD, PROTOCOLS, SIZE, ByMethod, Framework, busy_tensor, filled
 
 import dlbridge
 
@@ -18,7 +18,7 @@ def kernel(request):
 def test_a_launch_on_the_callers_stream_sees_its_input(kernel, protocol):
     first = protocol()
     stream = kernel.stream(first)
-    assert stream == (first.stream.handle if protocol is ByExchangeApi else LEGACY)
+    assert stream == (LEGACY if protocol is ByMethod else first.stream.handle)
     source = protocol(first.stream)
     address = source.buffer.address
     seen = kernel.during_input(source, lambda: Stream(handle=stream).read(address, SIZE))
@@ -35,3 +35,50 @@ def test_results_are_made_on_the_callers_device():
     result = extensions.probes("rust").zeros(like, [3], "int8")
     assert (result.device, result.tolist()) == ("cuda:0", [0, 0, 0])
     assert dlbridge.convert([1, 2], like=like).device == "cuda:0"
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_caller_sees_what_the_kernel_has_dlbridge_write(kernel, protocol):
+    out = protocol()
+    out.overwrite = lambda _: None
+    kernel.fill(out)
+    assert out.stream.read(out.address, SIZE) == filled(1)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("launches_on", ["input", "output"])
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_arguments_on_different_streams_are_ordered_both_ways(
+    kernel, protocol, launches_on, is_wrapped
+):
+    framework, out = Framework(), protocol()
+    x = framework.array()
+    x.overwrite(0x44)
+    x.overwrite = out.overwrite = lambda _: None
+    taken = [dlbridge.asarray(each) if is_wrapped else each for each in (x, out)]
+    stream = Stream(handle=kernel.stream(taken[launches_on == "output"]))
+
+    def launch():
+        stream.delay().call("cuMemcpyDtoDAsync_v2", out.address, x.address, SIZE, stream.handle)
+
+    kernel.during_input(taken[0], lambda: kernel.during_output(taken[1], launch))
+    framework.stream.fill(x.address, SIZE, OLD)
+    assert out.stream.read(out.address, SIZE) == filled(0x44)
+
+
+def test_a_kernel_on_one_of_our_own_tensors_is_waited_for(kernel):
+    tensor = busy_tensor(Stream())
+    stream = Stream(handle=kernel.stream(tensor))
+    kernel.during_output(tensor, lambda: stream.delay().fill(tensor.data_ptr, SIZE, OLD))
+    assert tensor.tobytes(stream=Stream()) == filled(OLD)
+
+
+def test_a_kernels_copies_join_the_callers_capture(kernel):
+    framework = Framework()
+    out = framework.array()
+    out.overwrite = lambda _: None
+    with framework.stream.capturing():
+        kernel.fill(out)
+    assert framework.read(out) == filled(NEW)
+    framework.stream.replay()
+    assert framework.read(out) == filled(1)

@@ -1,5 +1,6 @@
 """Memory is released only after the work that uses it, and is pooled."""
 
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,9 +15,12 @@ from producers import (
     ByExchangeApi,
     ByInterface,
     ByMethod,
+    Framework,
     busy_tensor,
+    describe,
     export,
     filled,
+    immortal,
 )
 
 import dlbridge
@@ -64,6 +68,39 @@ def test_a_tensor_that_we_only_passed_on_is_released_at_once(protocol):
     source = protocol()
     export(dlbridge.asarray(source)[1:], stream=source.stream.handle)
     assert source.releases == 1
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_producer_whose_stream_waits_for_our_copy_is_released_at_once(sim, is_named):
+    target, source = dlbridge.empty(SIZE, "uint8", device="cuda"), Framework().array()
+    with sim.unchanged("host_waits"):
+        target.copy_from(source, stream=Stream() if is_named else None)
+    assert source.releases == 1
+    assert target.tobytes() == filled(NEW)
+
+
+def test_but_not_once_it_has_gone_on_to_another_stream():
+    framework = Framework()
+    source = framework.array()
+    tensor = dlbridge.from_dlpack(source)
+    framework.stream = Stream().delay()
+    copy = tensor.copy()
+    del tensor
+    assert copy.tobytes() == filled(NEW)
+
+
+def test_what_is_held_of_producers_is_bounded(sim):
+    class Large(ByMethod):
+        def managed(self):
+            large = immortal(describe(buffer))
+            large.deleter = super().managed().deleter
+            return large
+
+    buffer, target = Buffer(256 << 20), dlbridge.empty(1, "uint8", device="cuda")
+    source = Large()
+    for count in range(1, 40):
+        target.copy_from(dlbridge.from_dlpack(source)[:1])
+        assert count - source.releases <= 5
 
 
 def test_our_memory_is_not_reused_under_a_consumers_queued_work():
@@ -120,6 +157,63 @@ def test_a_host_that_runs_ahead_does_not_fill_the_device(sim):
         dlbridge.empty(64 << 20, "uint8", device="cuda")[:1].fill(1, stream=stream)
     assert sim["device_bytes"] < 1400 << 20
     assert stream.is_busy()
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+def test_memory_that_never_left_is_reused_without_waiting_for_the_device(sim, streams):
+    streams, other = [Stream() for _ in range(streams)], Stream().delay()
+    row = dlbridge.zeros(4096, "uint8", device="cuda")
+    with sim.unchanged("cuCtxSynchronize", "cuMemFree_v2", "host_waits"):
+        for step in range(20):
+            row.broadcast_to((1 << 16, 4096)).contiguous(stream=streams[step % len(streams)])
+    assert sim["device_bytes"] < (len(streams) + 1) * (256 << 20)
+    with sim.setting("only_end_blocks", 1):
+        for stream in streams:
+            stream.synchronize()
+    assert other.is_busy()
+
+
+def test_new_memory_has_no_work_left_on_it():
+    addresses = []
+    for _ in range(12):
+        tensor, stream = dlbridge.empty(200 << 20, "uint8", device="cuda"), Stream()
+        addresses.append(tensor.data_ptr)
+        stream.fill(tensor.data_ptr, SIZE, OLD)
+        assert stream.read(tensor.data_ptr, SIZE) == filled(OLD)
+        tensor[:SIZE].fill(NEW, stream=Stream().delay())
+        del tensor
+    assert len(set(addresses)) < len(addresses)
+
+
+def large_tensors(count):
+    return [dlbridge.empty(256 << 20, "uint8", device="cuda") for _ in range(count)]
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_dropped_memory_is_trimmed_at_once(sim, is_busy):
+    tensors = [tensor[:1].fill(1) if is_busy else tensor for tensor in large_tensors(48)]
+    with sim.unchanged("cuCtxSynchronize"):
+        tensors.clear()
+    assert sim["device_bytes"] <= 1 << 30
+
+
+@pytest.mark.parametrize("call", [lambda t: t.fill(1), lambda t: t.synchronize()])
+def test_exported_memory_is_trimmed_by_the_next_call(sim, call):
+    small, exported = dlbridge.zeros(1, device="cuda"), list(map(export, large_tensors(48)))
+    exported.clear()
+    call(small)
+    assert sim["device_bytes"] <= (1 << 30) + 512
+
+
+def test_a_loop_that_needs_more_keeps_it_until_it_ends(sim):
+    for _ in range(2):
+        large_tensors(8)
+    with sim.unchanged("cuMemAlloc_v2", "cuMemFree_v2"):
+        large_tensors(8)
+    deadline = time.monotonic() + 60
+    while sim["device_bytes"] > 1 << 30 and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert sim["device_bytes"] <= 1 << 30
 
 
 def test_the_cache_gives_way_when_memory_runs_out(sim):

@@ -31,7 +31,7 @@ pub struct dlb_tensor {
 }
 
 pub(crate) fn into_handle(tensor: Tensor) -> *mut dlb_tensor {
-    tensor.block.into_legacy().as_ptr().cast()
+    tensor.block.into_handle().as_ptr().cast()
 }
 
 /// The tensor behind a handle, whose reference stays the caller's.

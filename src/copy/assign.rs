@@ -1,10 +1,11 @@
 //! Writing into an existing tensor.
 
-use super::{Encoding, Region, check_cast, transfer};
+use super::{Encoding, Region, check_cast, device, transfer};
 use crate::allocate::Placement;
 use crate::error::during;
 use crate::layout::LayoutBuf;
-use crate::{DType, Error, Result, Scalar, Tensor, TensorMut};
+use crate::tensor::Ordered;
+use crate::{DType, Device, DeviceKind, Error, Result, Scalar, Tensor, TensorMut};
 
 impl TensorMut<'_> {
     /// Overwrites the elements with those of `src`, which is broadcast to this shape and
@@ -67,7 +68,7 @@ impl TensorMut<'_> {
     #[cfg(feature = "python")]
     pub(crate) fn clear(&mut self) -> Result<()> {
         let nbytes = self.tensor.nbytes();
-        if self.device() == crate::Device::CPU && nbytes > 0 {
+        if self.device() == Device::CPU && nbytes > 0 {
             self.tensor.require_contiguous()?;
             // SAFETY: a contiguous host tensor has `nbytes` there, and the guard is the right to write.
             unsafe { self.data_ptr().write_bytes(0, nbytes) };
@@ -85,7 +86,20 @@ impl TensorMut<'_> {
     /// If `value` is an integer that an integer tensor cannot hold, or is complex and the tensor
     /// is not.
     pub fn fill(&mut self, value: impl Into<Scalar>) -> Result<()> {
-        during("fill", || self.assign(&element_of(value.into(), self.dtype())?, Encoding::PLAIN))
+        during("fill", || self.repeat(&element_of(value.into(), self.dtype())?))
+    }
+
+    /// Like [`assign`](Self::assign) from a host tensor of one element, whose value of this moment is
+    /// meant even by a graph that is replayed later.
+    pub(crate) fn repeat(&mut self, element: &Tensor) -> Result<()> {
+        let tensor = &*self.tensor;
+        if tensor.device().kind() != DeviceKind::Cuda || tensor.is_empty() {
+            return self.assign(element, Encoding::PLAIN);
+        }
+        let element = element.astype(tensor.dtype().padded())?;
+        // SAFETY: the guard is the right to write.
+        Ordered::new(Some(tensor), [], Device::CPU)?
+            .run(|| unsafe { device::fill(Region::of(tensor), &element) })
     }
 }
 

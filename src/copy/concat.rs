@@ -5,6 +5,7 @@ use crate::allocate::Placement;
 use crate::error::during;
 use crate::layout::{LayoutBuf, LayoutSink, PerAxis, resolve_axis};
 use crate::storage::Contents;
+use crate::tensor::Ordered;
 use crate::{Device, Error, ErrorKind, Result, Tensor};
 
 impl Tensor {
@@ -70,19 +71,22 @@ pub(crate) fn concat(
                 "the tensors are on {ours} and {theirs}; name the device for the result"
             )));
         }
-        part.require_uncaptured()?;
         shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
     }
 
     placement.device = device.unwrap_or(placement.device);
-    let joined = placement.allocate(&shape, Contents::Uninitialized)?;
-    let mut place = LayoutBuf::new();
-    place.extend(joined.layout().axes());
-    for &(part, encoding) in parts {
-        place.shape[axis] = part.shape()[axis];
-        // SAFETY: the result is new, and the parts' places tile it.
-        unsafe { transfer(Region::of(&joined).part(&place), Region::of(part).encoded(encoding)) }?;
-        place.offset += place.shape[axis] as isize * place.strides[axis];
-    }
-    Ok(joined)
+    Ordered::new(None, parts.iter().map(|&(part, _)| part), placement.device)?.make(|| {
+        let joined = placement.allocate(&shape, Contents::Uninitialized)?;
+        let mut place = LayoutBuf::new();
+        place.extend(joined.layout().axes());
+        for &(part, encoding) in parts {
+            place.shape[axis] = part.shape()[axis];
+            // SAFETY: the result is new, and the parts' places tile it.
+            unsafe {
+                transfer(Region::of(&joined).part(&place), Region::of(part).encoded(encoding))
+            }?;
+            place.offset += place.shape[axis] as isize * place.strides[axis];
+        }
+        Ok(joined)
+    })
 }

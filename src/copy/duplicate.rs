@@ -7,7 +7,7 @@ use crate::allocate::Placement;
 use crate::error::during;
 use crate::ffi::DLManagedTensor;
 use crate::storage::{Contents, Owner, try_with_capacity};
-use crate::tensor::Memory;
+use crate::tensor::{Memory, Ordered};
 use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
 
 impl Tensor {
@@ -15,11 +15,12 @@ impl Tensor {
     pub(crate) fn duplicate(&self, encoding: Encoding, placement: Placement) -> Result<Self> {
         check_cast(encoding.dtype_of(self), placement.dtype)?;
         self.require_reachable()?;
-        self.require_uncaptured()?;
-        let copy = placement.allocate(self.shape(), Contents::Uninitialized)?;
-        // SAFETY: the copy is new, and ours alone.
-        unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;
-        Ok(copy)
+        Ordered::new(None, [self], placement.device)?.make(|| {
+            let copy = placement.allocate(self.shape(), Contents::Uninitialized)?;
+            // SAFETY: the copy is new, and ours alone.
+            unsafe { transfer(Region::of(&copy), Region::of(self).encoded(encoding)) }?;
+            Ok(copy)
+        })
     }
 
     /// A contiguous, writable copy.

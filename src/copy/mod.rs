@@ -25,7 +25,8 @@ pub use host::{num_threads, set_num_threads};
 pub(crate) use region::Encoding;
 use region::Region;
 
-use crate::Result;
+use crate::tensor::Ordered;
+use crate::{Device, Result};
 
 /// Writes the values of `src` to `dst`, which has the same shape. Unless a GPU fails midway,
 /// nothing is written on error.
@@ -36,13 +37,14 @@ unsafe fn transfer(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     check_cast(src.dtype(), dst.dtype())?;
     dst.tensor.require_reachable()?;
     src.tensor.require_reachable()?;
-    // SAFETY: passed on to the caller.
-    unsafe {
-        match device::is_involved(dst.tensor.device(), src.tensor.device()) {
-            true => device::copy(dst, src),
-            false => on_host(dst, src),
+    // SAFETY: the caller may write `dst`, and each way is taken for its own devices.
+    Ordered::new(Some(dst.tensor), [src.tensor], Device::CPU)?.run(|| unsafe {
+        if device::is_involved(dst.tensor.device(), src.tensor.device()) {
+            device::copy(dst, src)
+        } else {
+            on_host(dst, src)
         }
-    }
+    })
 }
 
 /// # Safety

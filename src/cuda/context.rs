@@ -1,14 +1,17 @@
 //! Each device's primary context, which is the one that the frameworks use.
 
+use std::cell::Cell;
 use std::ffi::c_uint;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use super::driver::{Driver, Handle, call};
+use super::driver::{Driver, Handle, call, code};
+use super::event::Spare;
 use super::kernels::Module;
-use crate::{Error, Result};
+use super::lock;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Context {
     pub driver: &'static Driver,
@@ -16,6 +19,16 @@ pub(super) struct Context {
     /// Retained at first use and never released, since other libraries' memory lives in it.
     handle: AtomicPtr<std::ffi::c_void>,
     pub module: Mutex<Option<Module>>,
+    pub spare_events: Mutex<Vec<Spare>>,
+    /// The devices whose memory this one has been offered.
+    peers: Mutex<Vec<u32>>,
+}
+
+// These spare nested guards their calls. No other library's code runs while they are set.
+thread_local! {
+    /// The device whose context we have pushed last.
+    static PUSHED: Cell<Option<u32>> = const { Cell::new(None) };
+    static IS_RELAXED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Whether the driver runs and has this device. If not, no work can be pending on it.
@@ -32,6 +45,8 @@ impl Context {
             ordinal,
             handle: AtomicPtr::default(),
             module: Mutex::new(None),
+            spare_events: Mutex::default(),
+            peers: Mutex::default(),
         };
         Ok(CONTEXTS.get_or_init(|| (0..driver.device_count as u32).map(unused).collect()))
     }
@@ -44,6 +59,17 @@ impl Context {
                 all.len()
             ))
         })
+    }
+
+    /// The primary context that has this handle.
+    pub(super) fn with_handle(handle: Handle) -> Result<Option<&'static Self>> {
+        let is_it = |context: &&Self| context.handle.load(Ordering::Acquire) == handle;
+        if let Some(known) = Self::all()?.iter().find(is_it) {
+            return Ok(Some(known));
+        }
+        // Asking for a context's handle starts it, so only active ones are asked.
+        Self::active()?.iter().try_for_each(|context| context.handle().map(drop))?;
+        Ok(Self::all()?.iter().find(is_it))
     }
 
     /// The contexts that some library in this process has started.
@@ -95,28 +121,120 @@ impl Context {
     }
 
     /// Makes this the thread's context until the guard is dropped.
-    ///
-    /// It also relaxes the thread's capture mode. Otherwise, allocating or polling an event would
-    /// invalidate a graph capture that has nothing to do with us.
-    pub(super) fn enter(&'static self) -> Result<Current> {
-        const RELAXED: c_uint = 2;
+    pub(super) fn push(&'static self) -> Result<Pushed> {
         Driver::get()?; // Refuses in a forked child.
-        // SAFETY: the handle is a live context.
-        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.handle()?)) }?;
-        let mut current = Current { context: self, capture_mode: None, thread: PhantomData };
-        let mut mode = RELAXED;
-        // SAFETY: the argument is ours.
-        unsafe { call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
-        current.capture_mode = Some(mode);
-        Ok(current)
+        let outer = PUSHED.get();
+        if outer != Some(self.ordinal) {
+            // SAFETY: the handle is a live context.
+            unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.handle()?)) }?;
+            PUSHED.set(Some(self.ordinal));
+        }
+        Ok(Pushed { context: self, outer, thread: PhantomData })
+    }
+
+    /// Like [`push`](Self::push), with the capture mode [relaxed](Relaxed) as well.
+    pub(super) fn enter(&'static self) -> Result<Current> {
+        let pushed = self.push()?;
+        Ok(Current { context: self, _relaxed: Relaxed::new()?, _pushed: pushed })
+    }
+
+    /// Makes `calls`, which name their stream or event. Those belong to a context of their own, so
+    /// any may be current, but the driver does not promise to work with none.
+    pub(super) fn push_if_asked<T>(&'static self, calls: impl Fn() -> Result<T>) -> Result<T> {
+        match calls() {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Cuda { code: code::INVALID_CONTEXT, .. }) =>
+            {
+                let _pushed = self.push()?;
+                calls()
+            }
+            result => result,
+        }
+    }
+
+    /// Runs `work`, which may change the thread's context or capture mode without our knowing.
+    pub(super) fn set_guards_aside<T>(work: impl FnOnce() -> T) -> T {
+        PUSHED.set(None);
+        IS_RELAXED.set(false);
+        work()
+    }
+
+    /// Lets this device reach the memory of `other` if the two are connected. Without that, the
+    /// driver copies between them through the host.
+    pub(super) fn offer_peer(&'static self, other: &Self) -> Result<()> {
+        let mut peers = lock(&self.peers);
+        if peers.contains(&other.ordinal) {
+            return Ok(());
+        }
+        let (current, mut is_connected) = (self.enter()?, 0);
+        let (ours, theirs) = (self.device()?, other.device()?);
+        // SAFETY: the output is ours, and the handle is a live context.
+        unsafe {
+            call!(self.driver, cuDeviceCanAccessPeer(&mut is_connected, ours, theirs))?;
+            if is_connected != 0 {
+                // It fails if a framework was first or there are too many peers. Copies work anyway.
+                (current.driver().api.cuCtxEnablePeerAccess)(other.handle()?, 0);
+            }
+        }
+        peers.push(other.ordinal);
+        Ok(())
     }
 }
 
-/// The proof that a context is current. Dropping it gives the thread back as it was.
+/// Dropping it gives the thread back the context that it had.
+pub(super) struct Pushed {
+    context: &'static Context,
+    outer: Option<u32>,
+    thread: PhantomData<*const ()>,
+}
+
+impl Drop for Pushed {
+    fn drop(&mut self) {
+        if self.outer != Some(self.context.ordinal) {
+            // SAFETY: this undoes the push on its thread. It fails only when the driver shuts down.
+            unsafe { (self.context.driver.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut()) };
+        }
+        PUSHED.set(self.outer);
+    }
+}
+
+/// Relaxes the thread's capture mode until it is dropped. Otherwise, allocating or polling an event
+/// would invalidate a graph capture, even one that has nothing to do with us.
+pub(super) struct Relaxed {
+    driver: &'static Driver,
+    /// The mode to go back to, unless an outer guard has relaxed it.
+    outer: Option<c_uint>,
+    thread: PhantomData<*const ()>,
+}
+
+impl Relaxed {
+    pub(super) fn new() -> Result<Self> {
+        const RELAXED: c_uint = 2;
+        let (driver, mut mode, is_first) = (Driver::get()?, RELAXED, !IS_RELAXED.get());
+        if is_first {
+            // SAFETY: the argument is ours.
+            unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+            IS_RELAXED.set(true);
+        }
+        Ok(Self { driver, outer: is_first.then_some(mode), thread: PhantomData })
+    }
+}
+
+impl Drop for Relaxed {
+    fn drop(&mut self) {
+        if let Some(mode) = &mut self.outer {
+            // SAFETY: the argument is ours. It fails only when the driver shuts down.
+            unsafe { (self.driver.api.cuThreadExchangeStreamCaptureMode)(mode) };
+        }
+        IS_RELAXED.set(self.outer.is_none());
+    }
+}
+
+/// The proof that a context is current, and the capture mode relaxed.
 pub(super) struct Current {
     pub context: &'static Context,
-    capture_mode: Option<c_uint>,
-    thread: PhantomData<*const ()>,
+    _relaxed: Relaxed,
+    _pushed: Pushed,
 }
 
 impl Current {
@@ -128,18 +246,5 @@ impl Current {
     pub(super) fn synchronize(&self) -> Result<()> {
         // SAFETY: a context is current.
         unsafe { call!(self.driver(), cuCtxSynchronize()) }
-    }
-}
-
-impl Drop for Current {
-    fn drop(&mut self) {
-        let api = &self.driver().api;
-        // SAFETY: this undoes `enter` on its thread. It fails only when the driver is shutting down.
-        unsafe {
-            if let Some(mode) = &mut self.capture_mode {
-                (api.cuThreadExchangeStreamCaptureMode)(mode);
-            }
-            (api.cuCtxPopCurrent_v2)(&mut ptr::null_mut());
-        }
     }
 }

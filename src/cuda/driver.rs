@@ -9,13 +9,14 @@ use std::sync::OnceLock;
 
 use crate::{Error, ErrorKind, Result};
 
-/// A context, stream, event, module or function.
+/// A context, stream, event, graph, module or function.
 pub(super) type Handle = *mut c_void;
 pub(super) type DevicePointer = u64;
 
 /// The driver's result codes that change what we do.
 pub(super) mod code {
     pub const OUT_OF_MEMORY: u32 = 2;
+    pub const INVALID_CONTEXT: u32 = 201;
     pub const NOT_READY: u32 = 600;
     /// The legacy stream was used while a stream that it synchronises with is capturing.
     pub const CAPTURE_IMPLICIT: u32 = 906;
@@ -57,12 +58,14 @@ entry_points! {
     cuGetErrorString(u32, *mut *const c_char);
     cuDeviceGetCount(*mut c_int);
     cuDeviceGet(*mut c_int, c_int);
+    cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
     cuCtxPushCurrent_v2(Handle);
     cuCtxPopCurrent_v2(*mut Handle);
     cuCtxGetCurrent(*mut Handle);
     cuCtxSynchronize();
+    cuCtxEnablePeerAccess(Handle, c_uint);
     cuThreadExchangeStreamCaptureMode(*mut c_uint);
     cuStreamGetCtx(Handle, *mut Handle);
     cuStreamGetCaptureInfo_v2(Handle, *mut c_uint, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
@@ -73,6 +76,9 @@ entry_points! {
     cuEventQuery(Handle);
     cuEventSynchronize(Handle);
     cuEventDestroy_v2(Handle);
+    cuUserObjectCreate(*mut Handle, *mut c_void, unsafe extern "system" fn(*mut c_void), c_uint, c_uint);
+    cuUserObjectRelease(Handle, c_uint);
+    cuGraphRetainUserObject(Handle, Handle, c_uint, c_uint);
     cuMemAlloc_v2(*mut DevicePointer, usize);
     cuMemFree_v2(DevicePointer);
     cuMemHostAlloc(*mut *mut c_void, usize, c_uint);

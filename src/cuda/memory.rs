@@ -1,180 +1,287 @@
 //! Device and pinned memory, pooled.
 //!
-//! A consumer may still have kernels queued on a block when it calls our deleter, on streams that we
-//! know nothing of. So a freed block is first *quarantined*, and reused only after a wait for the
-//! whole context. That wait is put off until it frees enough to be worth it.
+//! A dropped block waits in its pool along with the events of its last work. Work on the same stream
+//! can have it at once, and any other once those are done.
+//!
+//! That is not enough for a block that was exported, as its consumer may still have kernels queued on
+//! streams that we know nothing of. Such a block is *quarantined* until a wait for the whole context,
+//! which is put off until it frees enough to be worth it.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
-use std::ptr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{mem, ptr, thread};
 
+use super::backlog::{Backlog, Line, Waiting};
 use super::context::Context;
-use super::driver::{Driver, call, code};
-use super::{Stream, lock, pending};
+use super::driver::Driver;
+use super::event::Event;
+use super::{Queue, Space, lock, parked};
 use crate::error::during;
-use crate::{Device, DeviceKind, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
-/// The quarantine is emptied at the next allocation once it has this many bytes or blocks.
-const QUARANTINE_BYTES: usize = 256 << 20;
-const QUARANTINE_BLOCKS: usize = 64;
-/// Idle blocks beyond this are freed whenever none of them suits an allocation.
-const IDLE_BYTES: usize = 512 << 20;
+/// How much dropped memory a pool keeps, and as much again in quarantine.
+const KEPT_BYTES: usize = 1 << 30;
+const QUARANTINED_BLOCKS: usize = 1024;
+/// A loop that asks again for what was freed may raise that to this, or to two of its blocks.
+const MOST_KEPT_BYTES: usize = 4 << 30;
+/// The raise ends once the pool has given out nothing for this long.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+const KEPT_STAGING_BYTES: usize = 64 << 20;
+/// With a share for each, a busy stream cannot make an idle one wait.
+const STAGING_BYTES_PER_STREAM: usize = 16 << 20;
+const MOST_STAGING_BYTES: usize = 256 << 20;
+
 /// The least that the driver aligns to.
 const ALIGNMENT: usize = 256;
 
+/// An address and a size.
+type Block = Waiting<usize>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Space {
-    Device(u32),
-    Pinned,
+pub(crate) enum Pool {
+    Tensors(Space),
+    /// The pinned buffers through which ordinary host memory reaches a GPU.
+    Staging,
 }
 
-/// Who gets to see an allocation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Users {
-    /// Only our own work, all of which has finished when it is dropped.
-    Ourselves,
-    Anyone,
+struct Stock {
+    /// A line's class is the size of its blocks.
+    dropped: Backlog<usize>,
+    quarantined: Vec<Block>,
+    quarantined_bytes: usize,
+    /// How many blocks of each size were freed for lack of room.
+    freed: BTreeMap<usize, usize>,
+    /// What is kept beyond the usual.
+    raise: usize,
+    last_use: Instant,
 }
 
-#[derive(Clone, Copy)]
-struct Chunk {
-    address: usize,
-    size: usize,
+static STOCKS: Mutex<BTreeMap<Pool, Stock>> = Mutex::new(BTreeMap::new());
+
+impl Stock {
+    fn new() -> Self {
+        Self {
+            dropped: Backlog::new(),
+            quarantined: Vec::new(),
+            quarantined_bytes: 0,
+            freed: BTreeMap::new(),
+            raise: 0,
+            last_use: Instant::now(),
+        }
+    }
+
+    fn allowance(&self) -> usize {
+        KEPT_BYTES + self.raise
+    }
+
+    fn quarantine(&mut self, block: Block) {
+        self.quarantined_bytes += block.bytes;
+        self.quarantined.push(block);
+    }
+
+    /// Notes that a new block is needed, and says whether that has begun a raise.
+    fn regret(&mut self, size: usize) -> bool {
+        let Some(count @ 1..) = self.freed.get_mut(&size) else { return false };
+        *count -= 1;
+        let (before, most) = (self.raise, MOST_KEPT_BYTES.max(size.saturating_mul(2)) - KEPT_BYTES);
+        self.raise = (before + size).min(most).max(before);
+        before == 0
+    }
+
+    fn end_raise(&mut self) {
+        self.raise = 0;
+        self.freed.clear();
+    }
 }
 
-#[derive(Default)]
-struct Pool {
-    /// Oldest first.
-    idle: Vec<Chunk>,
-    quarantined: Vec<Chunk>,
-}
-
-fn total(chunks: &[Chunk]) -> usize {
-    chunks.iter().map(|chunk| chunk.size).sum()
-}
-
-static POOLS: Mutex<BTreeMap<Space, Pool>> = Mutex::new(BTreeMap::new());
-
-impl Space {
-    pub(crate) fn device(self) -> Device {
+impl Pool {
+    pub(crate) fn space(self) -> Space {
         match self {
-            Self::Device(ordinal) => Device::cuda(ordinal as u16),
-            Self::Pinned => Device::PINNED,
+            Self::Tensors(space) => space,
+            Self::Staging => Space::Pinned,
         }
     }
 
-    /// `action` must not call the driver, which could keep a deleter waiting for the lock.
-    fn pool<T>(self, action: impl FnOnce(&mut Pool) -> T) -> T {
-        action(lock(&POOLS).entry(self).or_default())
+    /// `action` must not wait for the GPU, which would keep other threads waiting for the lock.
+    fn stock<T>(self, action: impl FnOnce(&mut Stock) -> T) -> T {
+        action(lock(&STOCKS).entry(self).or_insert_with(Stock::new))
     }
 
-    fn context(self) -> Result<&'static Context> {
-        match self {
-            Self::Device(ordinal) => Context::of(ordinal),
-            Self::Pinned => Context::any(),
+    fn put(self, block: Block) {
+        self.stock(|stock| stock.dropped.push(block.bytes, block));
+    }
+
+    /// `block` once its work is done. If that cannot be told, it goes back.
+    fn wait_for(self, mut block: Block) -> Result<Block> {
+        match block.synchronize() {
+            Ok(()) => Ok(block),
+            Err(error) => {
+                self.put(block);
+                Err(error)
+            }
         }
     }
 
-    fn take_idle(self, size: usize) -> Option<Chunk> {
-        self.pool(|pool| {
-            pool.idle.iter().rposition(|chunk| chunk.size == size).map(|at| pool.idle.remove(at))
-        })
-    }
-
-    /// Waits until nobody can be using the quarantined blocks, and makes them idle.
-    fn end_quarantine(self) -> Result<()> {
-        let chunks = self.pool(|pool| std::mem::take(&mut pool.quarantined));
-        if chunks.is_empty() {
-            return Ok(());
-        }
-        let contexts = if self == Self::Pinned {
-            Context::active()
-        } else {
-            self.context().map(|context| vec![context])
-        };
-        let waited = contexts.and_then(|contexts| {
-            contexts.iter().try_for_each(|context| context.enter()?.synchronize())
-        });
-        self.pool(|pool| {
-            if waited.is_ok() { &mut pool.idle } else { &mut pool.quarantined }.extend(chunks)
-        });
-        waited
-    }
-
-    /// Frees the oldest idle blocks until at most `kept` bytes are left.
-    fn trim(self, kept: usize) -> Result<()> {
-        let current = self.context()?.enter()?;
-        while let Some(chunk) =
-            self.pool(|pool| (total(&pool.idle) > kept).then(|| pool.idle.remove(0)))
-        {
-            // SAFETY: the block came from the matching call, and nobody uses an idle one.
-            unsafe {
-                match self {
-                    Self::Device(_) => call!(current.driver(), cuMemFree_v2(chunk.address as u64)),
-                    Self::Pinned => call!(
-                        current.driver(),
-                        cuMemFreeHost(ptr::with_exposed_provenance_mut(chunk.address))
-                    ),
-                }
-            }?;
+    /// Frees the blocks that `surplus` picks.
+    fn free_each(self, surplus: impl Fn(&mut Stock) -> Option<Block>) -> Result<()> {
+        while let Some(block) = self.stock(&surplus) {
+            let block = self.wait_for(block)?;
+            // SAFETY: the block is this space's, nobody has it, and its work is done.
+            unsafe { self.space().free(block.value) }.inspect_err(|_| self.put(block))?;
         }
         Ok(())
     }
 
-    /// A new block from the driver, or `None` if it is out of memory.
-    fn request(self, size: usize) -> Result<Option<Chunk>> {
-        /// Pinned for every device, not only the current one.
-        const PORTABLE: u32 = 1;
-        let current = self.context()?.enter()?;
-        let (driver, mut on_device, mut on_host) = (current.driver(), 0, ptr::null_mut());
-        // SAFETY: the outputs are ours.
-        let (call, result, address) = unsafe {
-            match self {
-                Self::Device(_) => (
-                    "cuMemAlloc",
-                    (driver.api.cuMemAlloc_v2)(&mut on_device, size),
-                    on_device as usize,
-                ),
-                Self::Pinned => (
-                    "cuMemHostAlloc",
-                    (driver.api.cuMemHostAlloc)(&mut on_host, size, PORTABLE),
-                    on_host.expose_provenance(),
-                ),
+    /// Frees what there is no room for. It waits only if too much of that is still in use.
+    fn trim(self) -> Result<()> {
+        self.free_each(|stock| {
+            let (kept, most) = match self {
+                Self::Tensors(_) => (stock.allowance(), stock.allowance()),
+                Self::Staging => (KEPT_STAGING_BYTES, MOST_STAGING_BYTES),
+            };
+            let (bytes, dropped) = (stock.dropped.bytes(), &mut stock.dropped);
+            let finished = (bytes > kept).then(|| dropped.take_finished(|_| true))?;
+            let block =
+                finished.or_else(|| (bytes > most).then(|| dropped.take_oldest(|_| true))?)?;
+            if self != Self::Staging {
+                *stock.freed.entry(block.bytes).or_default() += 1;
             }
+            Some(block)
+        })
+    }
+
+    /// Ends the raise once the loop that needed it has ended, which no later call may tell us.
+    fn watch_raise(self) {
+        let is_over = move |stock: &mut Stock| {
+            if stock.last_use.elapsed() >= PATIENCE {
+                stock.end_raise();
+            }
+            stock.raise == 0
         };
-        match result {
-            code::OUT_OF_MEMORY => Ok(None),
-            _ => driver.check(call, result).map(|()| Some(Chunk { address, size })),
+        let watch = move || {
+            while !self.stock(is_over) {
+                thread::sleep(PATIENCE / 4);
+            }
+            self.trim()
+        };
+        if thread::Builder::new().name("dlbridge-trim".into()).spawn(watch).is_err() {
+            self.stock(Stock::end_raise);
         }
     }
 
-    fn obtain(self, size: usize) -> Result<Option<Chunk>> {
-        let is_full = |pool: &mut Pool| {
-            total(&pool.quarantined) >= QUARANTINE_BYTES
-                || pool.quarantined.len() >= QUARANTINE_BLOCKS
-        };
-        if let Some(chunk) = self.take_idle(size) {
-            return Ok(Some(chunk));
-        }
-        // Waiting for a whole context would break a capture in it.
-        if self.pool(is_full) && !Stream::is_chosen_capturing(self.context()?)? {
-            self.end_quarantine()?;
-            if let Some(chunk) = self.take_idle(size) {
-                return Ok(Some(chunk));
+    /// Waits until nobody can be using the quarantined blocks, so that they can be reused.
+    fn end_quarantine(self) -> Result<()> {
+        let blocks = self.stock(|stock| {
+            stock.quarantined_bytes = 0;
+            mem::take(&mut stock.quarantined)
+        });
+        let waited = if blocks.is_empty() { Ok(()) } else { self.space().synchronize() };
+        for block in blocks {
+            if waited.is_ok() {
+                self.put(block);
+            } else {
+                self.stock(|stock| stock.quarantine(block));
             }
         }
-        self.trim(IDLE_BYTES)?;
-        match self.request(size)? {
-            None => release_cached_memory().and_then(|()| self.request(size)),
-            chunk => Ok(chunk),
+        waited
+    }
+
+    /// A dropped block that `queue`, or else anyone, can use without waiting for another stream.
+    fn take_ready(self, size: usize, queue: Option<Queue>) -> Option<Block> {
+        let own = Line { class: size, stream: queue.map(Queue::name) };
+        let is_stream_ordered = matches!(self.space(), Space::Device(_))
+            && queue.is_some_and(|queue| !queue.is_capturing());
+        self.stock(|stock| {
+            stock.last_use = Instant::now();
+            let dropped = &mut stock.dropped;
+            let first = dropped.take_first_if(own, |block| {
+                is_stream_ordered && block.events.len() == 1 || block.is_done()
+            });
+            first.or_else(|| dropped.take_finished(|line| line.class == size && line != own))
+        })
+    }
+
+    /// A block that is still in use, if there is no room for another.
+    fn take_busy(self, size: usize, queue: Option<Queue>) -> Result<Option<Block>> {
+        let is_own = |line: Line| line.stream == queue.map(Queue::name);
+        let oldest = |stock: &mut Stock| match self {
+            Self::Tensors(_) if stock.dropped.bytes() + size <= stock.allowance() => None,
+            Self::Tensors(_) => stock.dropped.take_oldest(|line| line.class == size),
+            Self::Staging => {
+                let own = stock.dropped.lines().filter(|&line| is_own(line));
+                let used: usize = own.map(|line| line.class * stock.dropped.count_in(line)).sum();
+                (used + size > STAGING_BYTES_PER_STREAM)
+                    .then(|| stock.dropped.take_oldest(is_own))?
+            }
+        };
+        while let Some(block) = self.stock(oldest) {
+            // A queue can do the waiting, unless it is the host that will write.
+            let is_for_queue = queue.is_some() && self.space() != Space::Pinned;
+            let block = if is_for_queue { block } else { self.wait_for(block)? };
+            if block.bytes == size {
+                return Ok(Some(block));
+            }
+            self.put(block);
         }
+        Ok(None)
+    }
+
+    fn obtain(self, size: usize, queue: Option<Queue>) -> Result<Option<Block>> {
+        let is_full = |stock: &mut Stock| {
+            stock.quarantined_bytes >= stock.allowance()
+                || stock.quarantined.len() >= QUARANTINED_BLOCKS
+        };
+        let may_wait_for_all = || Queue::is_any_capturing(self.space().context()?).map(|is| !is);
+        let mut block = self.take_ready(size, queue);
+        if block.is_none() && self.stock(is_full) && may_wait_for_all()? {
+            self.end_quarantine()?;
+            block = self.take_ready(size, queue);
+            self.trim()
+                .inspect_err(|_| block.take().into_iter().for_each(|block| self.put(block)))?;
+        }
+        if let Some(block) = block.map_or_else(|| self.take_busy(size, queue), |b| Ok(Some(b)))? {
+            return Ok(Some(block));
+        }
+        if self.stock(|stock| stock.regret(size)) {
+            self.watch_raise();
+        }
+        let mut address = self.space().request(size)?;
+        if address.is_none() {
+            empty_pools(may_wait_for_all()?)?;
+            address = self.space().request(size)?;
+        }
+        Ok(address.map(|value| Block { value, bytes: size, events: Vec::new() }))
     }
 }
 
+fn pools() -> Vec<Pool> {
+    lock(&STOCKS).keys().copied().collect()
+}
+
+/// Ends the quarantines that have grown large with no allocation to end them. No capture may be known.
+pub(super) fn end_large_quarantines() -> Result<()> {
+    let is_large = |stock: &Stock| stock.quarantined_bytes > 2 * stock.allowance();
+    let next = || lock(&STOCKS).iter().find(|(_, stock)| is_large(stock)).map(|(&pool, _)| pool);
+    next().map_or(Ok(()), |pool| pool.end_quarantine().and_then(|()| pool.trim()))
+}
+
+fn empty_pools(ends_quarantines: bool) -> Result<()> {
+    // Deleters are other libraries' code, and no part of our operation.
+    Queue::with_current(None, || Context::set_guards_aside(parked::release_all))?;
+    for pool in pools() {
+        if ends_quarantines {
+            pool.end_quarantine()?;
+        }
+        pool.free_each(|stock| stock.dropped.take_oldest(|_| true))?;
+        pool.stock(Stock::end_raise);
+    }
+    Ok(())
+}
+
 /// Waits for the GPU, then gives the driver back the device and pinned memory in dlbridge's pools,
-/// and releases producers' tensors that were waiting for a copy to finish. The staging buffers,
-/// 64 MiB at most, are kept.
+/// and releases producers' tensors that were waiting for a copy to finish.
 ///
 /// It does nothing if CUDA has not been used.
 pub fn release_cached_memory() -> Result<()> {
@@ -182,100 +289,70 @@ pub fn release_cached_memory() -> Result<()> {
         if Driver::running().is_none() {
             return Ok(());
         }
-        pending::release_all()?;
-        let spaces: Vec<_> = lock(&POOLS).keys().copied().collect();
-        spaces.into_iter().try_for_each(|space| space.end_quarantine().and_then(|()| space.trim(0)))
+        empty_pools(true)?;
+        Context::all()?.iter().for_each(|context| lock(&context.spare_events).clear());
+        Ok(())
     })
 }
 
-/// A block that goes back to its pool when dropped. Dropping calls neither the driver nor a
-/// deleter, so it is safe at exit and during a graph capture.
+/// A block that goes back to its pool when dropped. That is safe during a graph capture.
 pub(crate) struct Allocation {
-    space: Space,
-    users: Users,
-    chunk: Option<Chunk>,
+    pool: Pool,
+    address: usize,
+    size: usize,
+    /// The work that may still be using it.
+    pub(super) events: Vec<Arc<Event>>,
+    pub(super) was_exported: bool,
 }
 
 impl Allocation {
     /// Returns the owner and the address, which is NULL if there are no bytes.
+    ///
+    /// `queue` is the one that will use it first, if that is known. Only then can it come with events.
     pub(crate) fn new(
-        space: Space,
+        pool: Pool,
         bytes: usize,
         alignment: usize,
-        users: Users,
+        queue: Option<Queue>,
     ) -> Result<(Self, *mut u8)> {
-        space.context()?;
-        let mut allocation = Self { space, users, chunk: None };
+        if queue.is_none() {
+            pool.space().context()?;
+        }
+        let mut allocation =
+            Self { pool, address: 0, size: 0, events: Vec::new(), was_exported: false };
         if bytes == 0 {
             return Ok((allocation, ptr::null_mut()));
         }
-        // Eight sizes to each doubling, so that similar requests share blocks and waste little.
         let padded = bytes + alignment.saturating_sub(ALIGNMENT);
-        let size = padded.checked_next_multiple_of(((1 << padded.ilog2()) / 8).max(2 * ALIGNMENT));
-        let chunk = size.map(|size| space.obtain(size)).transpose()?.flatten();
-        let chunk = chunk.ok_or(ErrorKind::OutOfMemory { bytes, device: space.device() })?;
-        allocation.chunk = Some(chunk);
-        Ok((
-            allocation,
-            ptr::with_exposed_provenance_mut(chunk.address.next_multiple_of(alignment)),
-        ))
+        let size = match pool {
+            // Eight sizes to each doubling, so that similar requests share blocks and waste little.
+            Pool::Tensors(_) => {
+                padded.checked_next_multiple_of(((1 << padded.ilog2()) / 8).max(2 * ALIGNMENT))
+            }
+            // Few sizes, so that there is room to keep them all. Pinning is slow.
+            Pool::Staging => padded.max(64 << 10).checked_next_power_of_two(),
+        };
+        let block = size.map(|size| pool.obtain(size, queue)).transpose()?.flatten();
+        let block = block.ok_or(ErrorKind::OutOfMemory { bytes, device: pool.space().device() })?;
+        (allocation.address, allocation.size) = (block.value, block.bytes);
+        allocation.events = block.events;
+        Ok((allocation, ptr::with_exposed_provenance_mut(block.value.next_multiple_of(alignment))))
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         // A forked child leaks, as the memory and perhaps the lock are its parent's.
-        if let (Some(chunk), Some(_)) = (self.chunk, Driver::running()) {
-            self.space.pool(|pool| {
-                if self.users == Users::Anyone { &mut pool.quarantined } else { &mut pool.idle }
-                    .push(chunk)
-            });
+        if self.size == 0 || Driver::running().is_none() {
+            return;
         }
+        let mut block = Block { value: self.address, bytes: self.size, events: Vec::new() };
+        if self.was_exported {
+            return self.pool.stock(|stock| stock.quarantine(block));
+        }
+        block.events = mem::take(&mut self.events);
+        self.pool.put(block);
+        // The next call that needs the driver reports its failure.
+        let _ = self.pool.trim();
     }
-}
-
-/// What the driver knows of an address.
-pub(crate) struct Residence {
-    pub device: Device,
-    /// The end of the allocation that the address is in.
-    pub end: usize,
-}
-
-/// Memory that the driver does not know is taken to be the CPU's.
-pub(crate) fn residence_of(address: usize) -> Result<Residence> {
-    const MEMORY_TYPE: u32 = 2;
-    const IS_MANAGED: u32 = 8;
-    const DEVICE_ORDINAL: u32 = 9;
-    const RANGE_START: u32 = 11;
-    const RANGE_SIZE: u32 = 12;
-    let driver = Driver::get()?;
-    let mut attributes = [MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL, RANGE_START, RANGE_SIZE];
-    let (mut memory_type, mut is_managed, mut ordinal, mut start, mut size) =
-        (0u32, 0u32, 0i32, 0usize, 0usize);
-    let mut outputs: [*mut c_void; 5] = [
-        (&raw mut memory_type).cast(),
-        (&raw mut is_managed).cast(),
-        (&raw mut ordinal).cast(),
-        (&raw mut start).cast(),
-        (&raw mut size).cast(),
-    ];
-    // SAFETY: each output has the size of its attribute. Any address may be asked about.
-    unsafe {
-        call!(
-            driver,
-            cuPointerGetAttributes(
-                5,
-                attributes.as_mut_ptr(),
-                outputs.as_mut_ptr(),
-                address as u64
-            )
-        )
-    }?;
-    let device = match memory_type {
-        _ if is_managed != 0 => Device::new(DeviceKind::CudaManaged, ordinal.max(0) as u16),
-        1 => Device::PINNED,
-        2 => Device::cuda(ordinal as u16),
-        _ => Device::CPU,
-    };
-    Ok(Residence { device, end: start.saturating_add(size) })
 }

@@ -4,21 +4,32 @@
 
 // This layer wraps the driver, and knows nothing of tensors.
 
+mod backlog;
 mod context;
 mod driver;
 mod event;
+mod graph;
 pub(crate) mod kernels;
+mod lender;
+mod live;
 mod memory;
+mod parked;
 mod pending;
 mod queue;
+mod residence;
+mod space;
 mod stream;
+mod visit;
 
-use context::is_usable;
+pub(crate) use lender::Lender;
 pub use memory::release_cached_memory;
-pub(crate) use memory::{Allocation, Space, Users, residence_of};
-pub(crate) use pending::{Pending, make_room, release_finished};
-pub(crate) use queue::Queue;
+pub(crate) use memory::{Allocation, Pool};
+pub(crate) use pending::Pending;
+pub(crate) use queue::{Queue, during_capture};
+pub(crate) use residence::residence_of;
+pub(crate) use space::Space;
 pub use stream::Stream;
+pub(crate) use visit::Visit;
 
 /// The number of CUDA devices.
 ///
@@ -32,7 +43,25 @@ pub fn device_count() -> crate::Result<usize> {
 #[cfg(feature = "cudarc-unpinned")]
 pub(crate) fn inside_context<T>(ordinal: u32, work: impl FnOnce() -> T) -> crate::Result<T> {
     let _current = context::Context::of(ordinal)?.enter()?;
-    Ok(work())
+    Ok(context::Context::set_guards_aside(work))
+}
+
+/// Runs the deleters that a glance finds due, and waits for more if too much is parked.
+pub(crate) fn make_room() -> crate::Result<()> {
+    if driver::Driver::running().is_none() || Queue::current().is_some() {
+        return Ok(());
+    }
+    drop(parked::take_finished());
+    parked::make_room()
+}
+
+/// Gives back what is due, for a caller that has just waited for the GPU.
+pub(crate) fn tidy_up() -> crate::Result<()> {
+    if driver::Driver::running().is_none() {
+        return Ok(());
+    }
+    parked::release_finished();
+    memory::end_large_quarantines()
 }
 
 /// Waits for every stream of a device's primary context.

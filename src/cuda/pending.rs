@@ -1,70 +1,169 @@
-//! The work that is queued on a piece of memory, and releases that wait for it.
-//!
-//! Frameworks hand freed memory to their next kernel at once, so a producer's deleter must not run
-//! while one of our copies is still queued. Nor can it run from a stream callback, where it could
-//! not call CUDA. So such owners are parked, and later calls release those whose work is done.
+//! What is known of the uses of one piece of memory: queued work, frameworks and graphs.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::context::{Context, Current};
+use super::context::Relaxed;
 use super::driver::Driver;
 use super::event::Event;
-use super::stream::Capture;
-use super::{Stream, is_usable, lock};
-use crate::{Device, DeviceKind, Result};
+use super::graph::Graph;
+use super::live::{Capture, LiveStream};
+use super::parked::{self, Parked};
+use super::{Allocation, Lender, Stream, lock};
+use crate::{Device, Result};
 
-/// How much of our own memory may wait for its work before a new copy or allocation waits too.
-const MOST_PARKED_BYTES: usize = 1 << 30;
+/// Beyond this many streams' work, adding more also looks for some that has finished.
+const FEW_STREAMS: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Work {
     pub event: Arc<Event>,
-    /// False for a producer's own work, which its allocator knows of.
+    /// Only our own copies are known not to.
+    may_write: bool,
+    /// False once the producer's allocator can be trusted to keep behind it.
     delays_release: bool,
 }
 
-/// What must finish before anyone else uses a piece of memory.
 #[derive(Default)]
-pub(crate) struct Pending {
-    work: Mutex<Vec<Work>>,
-    /// The memory's size if it is from our pools, and otherwise 0.
-    pooled_bytes: AtomicUsize,
+struct Uses {
+    work: Vec<Work>,
+    /// The first is the one whose stream our work takes.
+    lenders: Vec<Arc<dyn Lender>>,
+    /// Whether someone who cannot be asked was told to use it on the legacy stream.
+    has_legacy_user: bool,
+    /// The stream that a producer had at the import, if its allocator keeps to stream order. It is
+    /// only ever compared.
+    reused_on: Option<Stream>,
+    graphs: Vec<Arc<Graph>>,
+    /// The memory itself, if it is from our pools.
+    allocation: Option<Allocation>,
 }
 
-/// The context in which `stream` meets memory on `device`, or `None` if there can be no work.
-fn meeting_place(device: Device, stream: Stream) -> Result<Option<Current>> {
-    if !is_usable(device.index()) {
-        return Ok(None);
-    }
-    let own = || Context::of(device.index());
-    let context = match device.kind() {
-        DeviceKind::Cuda => own(),
-        DeviceKind::CudaHost => stream.context()?.map_or_else(Context::any, Ok),
-        _ => stream.context()?.map_or_else(own, Ok),
-    };
-    context?.enter().map(Some)
+/// Shared by all views of the memory.
+pub(crate) struct Pending {
+    bytes: usize,
+    uses: Mutex<Uses>,
+}
+
+/// How new work uses the memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
 }
 
 impl Pending {
-    pub(crate) fn set_pooled_bytes(&self, bytes: usize) {
-        self.pooled_bytes.store(bytes, Ordering::Relaxed);
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self { bytes, uses: Mutex::default() }
     }
 
-    pub(super) fn snapshot(&self) -> Vec<Work> {
-        lock(&self.work).clone()
+    /// Takes over the block that the memory lies in, and what its last tensor left queued on it.
+    pub(crate) fn own(&self, mut allocation: Allocation) {
+        let mut uses = lock(&self.uses);
+        let inherited = |event| Work { event, may_write: true, delays_release: true };
+        uses.work.extend(allocation.events.drain(..).map(inherited));
+        uses.allocation = Some(allocation);
+    }
+
+    /// Notes that another library has the memory, and may use it on streams that we never hear of.
+    pub(crate) fn note_export(&self) {
+        if let Some(allocation) = &mut lock(&self.uses).allocation {
+            allocation.was_exported = true;
+        }
+    }
+
+    /// Notes a framework that uses the memory, unless it is known already.
+    pub(crate) fn add_lender(&self, lender: &Arc<dyn Lender>) {
+        let mut uses = lock(&self.uses);
+        let is_it = |known: &Arc<dyn Lender>| known.framework() == lender.framework();
+        if !uses.lenders.iter().any(is_it) {
+            uses.lenders.push(lender.clone());
+        }
+    }
+
+    /// Notes that the first lender's allocator gives this memory only to later work on `stream`.
+    #[cfg(feature = "python")]
+    pub(crate) fn set_reused_on(&self, stream: Stream) {
+        lock(&self.uses).reused_on = Some(stream);
+    }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn add_legacy_user(&self) {
+        lock(&self.uses).has_legacy_user = true;
+    }
+
+    pub(crate) fn lenders(&self) -> Vec<Arc<dyn Lender>> {
+        lock(&self.uses).lenders.clone()
+    }
+
+    pub(super) fn has_legacy_user(&self) -> bool {
+        lock(&self.uses).has_legacy_user
+    }
+
+    fn work_where(&self, is_wanted: impl Fn(&Work) -> bool) -> Vec<Work> {
+        lock(&self.uses).work.iter().filter(|work| is_wanted(work)).cloned().collect()
     }
 
     #[cfg(feature = "python")]
     pub(crate) fn is_idle(&self) -> bool {
-        lock(&self.work).is_empty()
+        let uses = lock(&self.uses);
+        uses.work.is_empty() && uses.lenders.is_empty() && !uses.has_legacy_user
     }
 
-    /// Forgets `covered`, which has finished or which `event` comes after.
-    pub(super) fn supersede(&self, covered: &[Work], event: Option<&Arc<Event>>) {
-        let mut all = lock(&self.work);
-        all.retain(|work| !covered.iter().any(|old| Arc::ptr_eq(&old.event, &work.event)));
-        all.extend(event.map(|event| Work { event: event.clone(), delays_release: true }));
+    pub(super) fn has_captured_work(&self) -> bool {
+        lock(&self.uses).work.iter().any(|work| work.event.is_captured())
+    }
+
+    /// What new work on `stream` has to come after. Readers need not wait for each other, but one
+    /// takes the place of the last on its stream.
+    pub(super) fn in_the_way(&self, access: Access, stream: LiveStream) -> Vec<Work> {
+        self.work_where(|work| {
+            access == Access::Write || work.may_write || work.event.stream_name() == stream.name()
+        })
+    }
+
+    /// Notes our own work, which ends at `event` and has waited for `earlier`.
+    pub(super) fn note(&self, access: Access, event: &Arc<Event>, mut earlier: Vec<Work>) {
+        let may_write = access == Access::Write;
+        earlier.retain(|work| may_write || !work.may_write);
+        self.replace(
+            &earlier,
+            Some(Work { event: event.clone(), may_write, delays_release: true }),
+        );
+    }
+
+    /// Forgets `covered`, which has finished or which `new` comes after.
+    fn replace(&self, covered: &[Work], new: Option<Work>) {
+        let is_covered =
+            |work: &Work| covered.iter().any(|old| Arc::ptr_eq(&old.event, &work.event));
+        let all = &mut lock(&self.uses).work;
+        all.retain(|work| !is_covered(work) && !work.event.is_known_done());
+        if all.len() >= FEW_STREAMS && new.is_some() {
+            // Two for each that comes keep the list about as short as the unfinished work.
+            let _once_for_both = Relaxed::new();
+            for _ in 0..2 {
+                let oldest = all.remove(0);
+                all.extend(
+                    (oldest.event.is_captured() || !oldest.event.is_done()).then_some(oldest),
+                );
+            }
+        }
+        all.extend(new);
+    }
+
+    /// Keeps the memory for as long as the graph that `stream` is captured into can run. A framework
+    /// whose allocator keeps to stream order has its own rules for that.
+    pub(super) fn keep_for_graph(&self, stream: LiveStream, capture: Capture) -> Result<()> {
+        let Capture::Active(capture) = capture else { return Ok(()) };
+        let is_kept = |uses: &Uses| {
+            uses.reused_on.is_some() || uses.graphs.iter().any(|graph| graph.capture == capture)
+        };
+        if !is_kept(&lock(&self.uses)) {
+            let graph = Graph::of(stream, capture)?;
+            let graphs = &mut lock(&self.uses).graphs;
+            graphs.retain(|graph| graph.is_alive());
+            graphs.push(graph);
+        }
+        Ok(())
     }
 
     /// Notes that the work now on `stream` uses the memory, which is on `device`.
@@ -74,118 +173,95 @@ impl Pending {
         stream: Stream,
         delays_release: bool,
     ) -> Result<()> {
-        let Some(current) = meeting_place(device, stream)? else { return Ok(()) };
-        let capture = stream.capture(&current)?;
+        let Some(stream) = LiveStream::meeting(device, stream)? else { return Ok(()) };
+        stream.with(|| self.record_on(stream, stream.capture()?, delays_release))
+    }
+
+    pub(super) fn record_on(
+        &self,
+        stream: LiveStream,
+        capture: Capture,
+        delays_release: bool,
+    ) -> Result<()> {
         if capture == Capture::Blocked {
             return Ok(());
         }
-        let event = Arc::new(Event::record(&current, stream, capture)?);
-        // Memory that is handed over again and again must not collect events.
-        let mut finished = self.snapshot();
-        finished.retain(|work| {
-            work.event.is_done().unwrap_or(false)
-                && (!work.event.is_captured() || capture == Capture::None)
+        // One event for each stream is enough, but one in a graph cannot stand for work outside it.
+        let covered = self.work_where(|Work { event, .. }| {
+            event.stream_name() == stream.name()
+                && (capture == Capture::None || event.is_captured())
         });
-        self.supersede(&finished, None);
-        lock(&self.work).push(Work { event, delays_release });
+        covered.iter().try_for_each(|work| work.event.order_before(stream, capture))?;
+        let event = Arc::new(Event::record(stream, capture)?);
+        if delays_release {
+            self.keep_for_graph(stream, capture)?;
+        }
+        let delays_release = (delays_release || covered.iter().any(|work| work.delays_release))
+            && lock(&self.uses).reused_on != Some(stream.stream);
+        self.replace(&covered, Some(Work { event, may_write: true, delays_release }));
         Ok(())
+    }
+
+    /// Notes what the frameworks that use the memory have queued by now, unless that is on `except`.
+    pub(crate) fn catch_up(&self, device: Device, except: Option<Stream>) -> Result<()> {
+        let mut streams = Vec::from_iter(self.has_legacy_user().then_some(Stream::LEGACY));
+        for lender in self.lenders() {
+            streams.extend(lender.stream(device)?);
+        }
+        streams.retain(|&stream| Some(stream) != except);
+        streams.into_iter().try_for_each(|stream| self.record(device, stream, false))
     }
 
     /// Makes later work on `stream` wait for all of this, without blocking the host.
     pub(crate) fn order_before(&self, device: Device, stream: Stream) -> Result<()> {
-        let all = self.snapshot();
-        if all.is_empty() {
+        if lock(&self.uses).work.is_empty() {
             return Ok(());
         }
         Driver::get()?;
-        let Some(current) = meeting_place(device, stream)? else { return Ok(()) };
-        let capture = stream.capture(&current)?;
-        all.iter().try_for_each(|work| work.event.order_before(&current, stream, capture))
+        LiveStream::meeting(device, stream)?.map_or(Ok(()), |stream| self.precede(stream, None))
+    }
+
+    /// Like [`order_before`](Self::order_before), where the stream's state may be known.
+    pub(super) fn precede(&self, stream: LiveStream, capture: Option<Capture>) -> Result<()> {
+        let all = self.work_where(|_| true);
+        if !all.iter().all(|work| work.event.precedes(stream)) {
+            stream.with(|| {
+                let capture = capture.map_or_else(|| stream.capture(), Ok)?;
+                all.iter().try_for_each(|work| work.event.order_before(stream, capture))
+            })?;
+        }
+        let mut uses = lock(&self.uses);
+        if uses.reused_on == Some(stream.stream) {
+            let is_ordered =
+                |work: &&mut Work| all.iter().any(|old| Arc::ptr_eq(&old.event, &work.event));
+            uses.work.iter_mut().filter(is_ordered).for_each(|work| work.delays_release = false);
+        }
+        Ok(())
     }
 
     /// Blocks the host until all of this is done.
     pub(crate) fn synchronize(&self) -> Result<()> {
-        let all = self.snapshot();
+        let all = self.work_where(|_| true);
         all.iter().try_for_each(|work| work.event.synchronize())?;
-        self.supersede(&all, None);
+        self.replace(&all, None);
         Ok(())
     }
 
     /// Drops `owner` once our work on its memory is done, which may be at a later call.
     pub(crate) fn release(self, owner: impl Send + 'static) {
-        let all = self.work.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let events =
-            all.into_iter().filter(|work| work.delays_release).map(|work| work.event).collect();
-        let parked =
-            Parked { events, bytes: self.pooled_bytes.into_inner(), _owner: Box::new(owner) };
-        if parked.is_done() {
-            drop(parked);
-        } else if Driver::running().is_some() {
-            lock(&PARKED).push(parked);
-        } else {
-            std::mem::forget(parked); // In a forked child, where the work is the parent's.
-        }
-    }
-}
-
-struct Parked {
-    events: Vec<Arc<Event>>,
-    bytes: usize,
-    _owner: Box<dyn Send>,
-}
-
-impl Parked {
-    fn is_done(&self) -> bool {
-        self.events.iter().all(|event| event.is_done().unwrap_or(false))
-    }
-}
-
-static PARKED: Mutex<Vec<Parked>> = Mutex::new(Vec::new());
-
-/// Releases the parked owners whose work is done. It runs foreign deleters, so no lock may be held.
-pub(crate) fn release_finished() {
-    if Driver::running().is_some() {
-        // Work mostly finishes in order, so a few unfinished ones in a row end the search.
-        let mut patience = 8;
-        let finished: Vec<_> = lock(&PARKED)
-            .extract_if(.., |parked| {
-                let is_done = patience > 0 && parked.is_done();
-                patience = if is_done { 8 } else { (patience - 1).max(0) };
-                is_done
-            })
+        let Uses { work, graphs, mut allocation, .. } =
+            self.uses.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let is_ours = allocation.is_some();
+        let mut events: Vec<_> = (work.into_iter())
+            .filter(|work| is_ours || work.delays_release)
+            .map(|work| work.event)
+            .filter(|event| !event.is_captured() && !event.is_known_done())
             .collect();
-        drop(finished);
+        // Our pools do their own waiting.
+        if let Some(allocation) = &mut allocation {
+            allocation.events = std::mem::take(&mut events);
+        }
+        let value = Box::new((owner, allocation));
+        parked::release(Parked { value, bytes: self.bytes, events }, graphs);
     }
-}
-
-/// Like [`release_finished`], but keeps a host that runs ahead of the GPU from filling it with
-/// results that have already been dropped.
-pub(crate) fn make_room() -> Result<()> {
-    release_finished();
-    if Driver::running().is_none() {
-        return Ok(());
-    }
-    let mut bytes = 0;
-    release_once_done(|parked| {
-        bytes += parked.bytes;
-        bytes > MOST_PARKED_BYTES
-    })
-}
-
-/// Waits for the work of every parked owner, and releases them.
-pub(super) fn release_all() -> Result<()> {
-    release_once_done(|_| true)
-}
-
-/// `is_due` sees the newest first.
-fn release_once_done(mut is_due: impl FnMut(&Parked) -> bool) -> Result<()> {
-    let events: Vec<_> = (lock(&PARKED).iter().rev())
-        .filter(|parked| is_due(parked))
-        .map(|parked| parked.events.clone())
-        .collect();
-    if !events.is_empty() {
-        events.iter().flatten().try_for_each(|event| event.synchronize())?;
-        release_finished();
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Putting work on a stream, in order with what its memory has pending.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
@@ -8,95 +9,141 @@ use super::context::{Context, Current};
 use super::driver::call;
 use super::event::Event;
 use super::kernels::{self, Arguments};
-use super::stream::Capture;
+use super::live::{Capture, LiveStream, Name};
+use super::pending::Access;
 use super::{Pending, Space, Stream};
 use crate::{Error, Result};
 
-/// A device, and the stream on which we work there.
+/// A stream on which we work during one operation, and whether it is being captured.
 #[derive(Clone, Copy)]
 pub(crate) struct Queue {
-    context: &'static Context,
-    stream: Stream,
+    pub(super) stream: LiveStream,
+    pub(super) capture: Capture,
 }
 
-fn during_capture(problem: &str) -> Error {
-    Error::not_exchangeable(format!(
-        "{problem}, and a graph cannot own dlbridge's memory or events; copy outside the capture, or with the framework"
-    ))
+thread_local! {
+    /// The queue of the operation that is under way on this thread.
+    static CURRENT: Cell<Option<Queue>> = const { Cell::new(None) };
 }
 
-impl Pending {
-    /// Refuses a copy of memory that was handed over during a capture. We cannot ask whether that
-    /// capture has ended, but a caller who chooses a stream knows.
-    pub(crate) fn require_uncaptured(&self) -> Result<()> {
-        if Stream::chosen().is_none() && self.snapshot().iter().any(|work| work.event.is_captured())
-        {
-            return Err(during_capture(
-                "the tensor came from a CUDA graph capture, so name the stream that replays it",
-            ));
-        }
-        Ok(())
-    }
+/// The error for what cannot be done while a graph is captured.
+pub(crate) fn during_capture(problem: &str, remedy: &str) -> Error {
+    Error::not_exchangeable(format!("a CUDA graph capture is under way, and {problem}; {remedy}"))
 }
 
 impl Queue {
-    /// The queues of the devices that one copy involves. The chosen stream serves its own device,
-    /// and any other uses its legacy stream.
-    pub(crate) fn for_devices<const N: usize>(ordinals: [u32; N]) -> Result<[Self; N]> {
-        let chosen = Stream::chosen().unwrap_or(Stream::LEGACY);
-        let mut queues = [Self { context: Context::of(ordinals[0])?, stream: chosen }; N];
-        let home = chosen.context()?.map(|context| context.ordinal);
-        if let Some(home) = home.filter(|home| Stream::is_named() && !ordinals.contains(home)) {
-            return Err(Error::invalid(format!(
-                "the stream is on cuda:{home}, but the copy is on cuda:{}; pass a stream of that device",
-                ordinals[0]
-            )));
-        }
-        for (queue, ordinal) in queues.iter_mut().zip(ordinals) {
-            let stream =
-                if home.is_none_or(|home| home == ordinal) { chosen } else { Stream::LEGACY };
-            *queue = Self { context: Context::of(ordinal)?, stream };
-            if stream.capture(&queue.context.enter()?)? != Capture::None {
-                return Err(during_capture("a CUDA graph capture is under way"));
+    /// `stream`, or for a default one, that of the device `ordinal`.
+    pub(super) fn new(stream: Stream, ordinal: u32) -> Result<Self> {
+        let stream = LiveStream::locate(stream, ordinal)?;
+        Ok(Self { stream, capture: stream.capture()? })
+    }
+
+    pub(crate) fn current() -> Option<Self> {
+        CURRENT.get()
+    }
+
+    pub(super) fn with_current<T>(queue: Option<Self>, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Queue>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0);
             }
         }
-        Ok(queues)
+        let _restore = Restore(CURRENT.replace(queue));
+        work()
+    }
+
+    /// The current queue, or outside an operation, the one that an operation would get.
+    fn current_or_chosen(ordinal: u32) -> Result<Self> {
+        let chosen = || Self::new(Stream::chosen().unwrap_or(Stream::LEGACY), ordinal);
+        Self::current().map_or_else(chosen, Ok)
+    }
+
+    /// Whether we know of a capture that a wait for all of `context` would break.
+    pub(super) fn is_any_capturing(context: &Context) -> Result<bool> {
+        Ok(Self::current_or_chosen(context.ordinal)?.is_capturing())
+    }
+
+    /// The queues of the devices that one copy involves. The chosen stream serves its own device,
+    /// and any other uses its legacy stream.
+    pub(crate) fn for_devices([to, from]: [u32; 2]) -> Result<[Self; 2]> {
+        let chosen = Self::current_or_chosen(to)?;
+        let (home, is_default) = (chosen.ordinal(), chosen.stream.stream.is_default());
+        if Stream::is_named() && !is_default && home != to && home != from {
+            return Err(Error::invalid(format!(
+                "the stream is on cuda:{home}, but the copy is on cuda:{to}; pass a stream of that device"
+            )));
+        }
+        let first = chosen.beside_on(to)?;
+        Ok([first, if to == from { first } else { chosen.beside_on(from)? }])
     }
 
     /// The queue of one device, for a step of a copy whose stream may belong to another.
     pub(crate) fn for_step_on(ordinal: u32) -> Result<Self> {
-        let home = Stream::chosen().map(Stream::context).transpose()?.flatten();
-        Ok(Self::for_devices([ordinal, home.map_or(ordinal, |home| home.ordinal)])?[0])
+        Self::current_or_chosen(ordinal)?.beside_on(ordinal)
+    }
+
+    fn beside_on(self, ordinal: u32) -> Result<Self> {
+        let stream = Some(self.stream.stream).filter(|stream| stream.is_default());
+        let queue = match self.capture {
+            _ if ordinal == self.ordinal() => self,
+            Capture::None => Self::new(stream.unwrap_or(Stream::LEGACY), ordinal)?,
+            _ => return Err(during_capture("it cannot span two GPUs", "copy before it begins")),
+        };
+        if queue.capture == Capture::Blocked {
+            return Err(during_capture(
+                "it forbids work on the legacy stream",
+                "name the captured stream",
+            ));
+        }
+        Ok(queue)
     }
 
     pub(crate) fn ordinal(self) -> u32 {
-        self.context.ordinal
+        self.stream.context.ordinal
     }
 
-    /// Lets `enqueue` add work that uses `memories`, after what is pending on them. From then on,
-    /// that work is what they have pending.
+    pub(super) fn name(self) -> Name {
+        self.stream.name()
+    }
+
+    pub(crate) fn is_capturing(self) -> bool {
+        self.capture != Capture::None
+    }
+
+    /// Lets `enqueue` add work that writes the first of `memories` and reads the others, after what
+    /// is pending on them. From then on, that work is what they have pending.
     pub(crate) fn submit(
         self,
         memories: &[&Pending],
         enqueue: impl FnOnce(&Submission) -> Result<()>,
     ) -> Result<()> {
-        let submission = Submission { current: self.context.enter()?, stream: self.stream };
-        let Submission { current, stream } = &submission;
-        let earlier: Vec<_> = memories.iter().flat_map(|pending| pending.snapshot()).collect();
-        memories.iter().try_for_each(|pending| pending.require_uncaptured())?;
-        for work in &earlier {
-            work.event.order_before(current, *stream, Capture::None)?;
-        }
+        let Self { stream, capture } = self;
+        let submission = Submission { current: stream.context.enter()?, stream: stream.stream };
+        let accesses = std::iter::once(Access::Write).chain(std::iter::repeat(Access::Read));
+        let uses: Vec<_> = (memories.iter().zip(accesses))
+            .map(|(pending, access)| (pending, access, pending.in_the_way(access, stream)))
+            .collect();
+        let mut earlier: Vec<_> =
+            uses.iter().flat_map(|(.., earlier)| earlier).map(|work| &work.event).collect();
+        earlier.sort_by_key(|event| Arc::as_ptr(event));
+        earlier.dedup_by_key(|event| Arc::as_ptr(event));
+        earlier.iter().try_for_each(|event| event.order_before(stream, capture))?;
         enqueue(&submission)?;
-        match Event::record(current, *stream, Capture::None).map(Arc::new) {
+        memories.iter().try_for_each(|pending| pending.keep_for_graph(stream, capture))?;
+        match Event::record(stream, capture).map(Arc::new) {
             Ok(event) => {
-                memories.iter().for_each(|pending| pending.supersede(&earlier, Some(&event)))
+                uses.into_iter()
+                    .for_each(|(pending, access, earlier)| pending.note(access, &event, earlier));
+                Ok(())
             }
+            Err(error) if self.is_capturing() => Err(error),
             // Work that cannot be tracked has to be over before its memory can go.
             // SAFETY: the stream exists.
-            Err(_) => unsafe { call!(current.driver(), cuStreamSynchronize(stream.as_raw())) }?,
+            Err(_) => unsafe {
+                call!(stream.context.driver, cuStreamSynchronize(stream.stream.as_raw()))
+            },
         }
-        Ok(())
     }
 }
 
@@ -118,7 +165,7 @@ impl Submission {
     ) -> Result<()> {
         let (driver, stream) = (self.current.driver(), self.stream.as_raw());
         let (dst_address, src_address) = (dst.addr() as u64, src.addr() as u64);
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller vouches for both ranges, and each call is the one for their spaces.
         unsafe {
             match (to, from) {
                 (_, Space::Pinned) => {
@@ -128,7 +175,9 @@ impl Submission {
                     call!(driver, cuMemcpyDtoHAsync_v2(dst.cast(), src_address, bytes, stream))
                 }
                 (Space::Device(to), Space::Device(from)) if to != from => {
-                    let (to, from) = (Context::of(to)?.handle()?, Context::of(from)?.handle()?);
+                    let (to, from) = (Context::of(to)?, Context::of(from)?);
+                    to.offer_peer(from).and_then(|()| from.offer_peer(to))?;
+                    let (to, from) = (to.handle()?, from.handle()?);
                     call!(
                         driver,
                         cuMemcpyPeerAsync(dst_address, to, src_address, from, bytes, stream)
@@ -141,12 +190,12 @@ impl Submission {
 
     /// # Safety
     /// The range must be memory of this device, and stay valid until the work is done.
-    pub(crate) unsafe fn zero(&self, dst: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: passed on to the caller.
+    pub(crate) unsafe fn set(&self, dst: *mut u8, byte: u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
         unsafe {
             call!(
                 self.current.driver(),
-                cuMemsetD8Async(dst.addr() as u64, 0, bytes, self.stream.as_raw())
+                cuMemsetD8Async(dst.addr() as u64, byte, bytes, self.stream.as_raw())
             )
         }
     }

@@ -160,6 +160,12 @@ impl<'a> Decision<'a> {
         self.reason.is_some()
     }
 
+    /// Whether a copy has yet to be made. A source may be one already.
+    #[inline]
+    pub(crate) fn needs_new_memory(&self) -> bool {
+        !matches!(self.reason, None | Some(Reason::Copied(_)))
+    }
+
     /// The data type that the target gets.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -174,7 +180,7 @@ impl<'a> Decision<'a> {
     #[inline(always)]
     pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
         let Source { tensor, encoding, .. } = source;
-        if let None | Some(Reason::Copied(_)) = self.reason {
+        if !self.needs_new_memory() {
             let is_strict = self.target.strides != Strides::Any;
             let tensor = if is_strict { tensor.with_canonical_strides() } else { tensor };
             if tensor.device() == self.device {

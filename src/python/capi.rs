@@ -9,6 +9,7 @@ use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use super::company::Caller;
 use super::frameworks::Origin;
 use super::kernel::{self, Argument};
 use super::owner;
@@ -79,7 +80,7 @@ unsafe extern "C" fn dlb_from_argument(
         // SAFETY: the header's contract.
         let object = unsafe { object_at(py, x) }?;
         let take = if flags == DLB_OUT { Argument::output } else { Argument::input };
-        let Argument { leased, origin, .. } = take(&object)?;
+        let Argument { leased, origin, membership, .. } = take(&object)?;
         if !needs.is_null() {
             // SAFETY: the header's contract.
             leased.tensor().check(&unsafe { read_needs(needs) }?)?;
@@ -88,7 +89,8 @@ unsafe extern "C" fn dlb_from_argument(
             origin.note_write(&object)?;
         }
         let tensor = leased.tensor().clone();
-        let (guard, _) = Callback::dropping((leased, owner::callback_holding(object.to_owned())));
+        let (guard, _) =
+            Callback::dropping((membership, leased, owner::callback_holding(object.to_owned())));
         Ok(into_handle(Tensor { block: tensor.block.guarded(guard) }))
     };
     // SAFETY: the header's contract.
@@ -141,10 +143,13 @@ unsafe extern "C" fn dlb_empty_for(
     // SAFETY: the header's contract.
     unsafe {
         output("dlb_empty_for", out, |py| {
-            let (origin, shape) = (Origin::of(&*object_at(py, like)?)?, extents(shape, ndim)?);
+            let (like, shape) = (object_at(py, like)?, extents(shape, ndim)?);
+            let origin = Origin::of(&like)?;
             let device = crate::Device::try_from(device)?.for_copies();
             let placement = Placement::new(dtype_with(dtype, flags)?, device);
-            kernel::allocate(py, origin, shape, placement, Contents::Uninitialized).map(into_handle)
+            let caller = Caller::of(&like, origin, device);
+            kernel::allocate(py, origin, caller.as_ref(), shape, placement, Contents::Uninitialized)
+                .map(into_handle)
         })
     }
 }
@@ -157,8 +162,9 @@ unsafe extern "C" fn dlb_stream_of(
     // SAFETY: the header's contract.
     unsafe {
         output("dlb_stream_of", out, |py| {
-            let stream =
-                Origin::of(&*object_at(py, like)?)?.current_stream(py, device.try_into()?)?;
+            let like = object_at(py, like)?;
+            let caller = Caller::of(&like, Origin::of(&like)?, device.try_into()?);
+            let stream = caller.map(|caller| caller.stream()).transpose()?;
             Ok(stream.map_or(ptr::null_mut(), Stream::as_raw))
         })
     }

@@ -14,13 +14,13 @@ use super::protocols::exchange::{Exchanged, Table};
 use super::protocols::{Options, buffer, dlpack, interface};
 use super::values::arguments::{self, Argument, Indices, Positional};
 use super::values::dtype::PyDType;
-use super::values::elements;
 use super::values::errors::{raise, with_operation_name};
-use super::work::{into_plain_tensor, on_stream, ready_on_stream, run_ordered, wait};
-use super::{deliver, import, numbers, pickle, sharing};
-use crate::handover::Source;
+use super::values::{elements, streams};
+use super::work::{into_plain_tensor, on_stream, ready_on_stream, run_on, wait, write_from};
+use super::{company, deliver, import, numbers, pickle, sharing};
+use crate::handover::{Sharing, Source};
 use crate::layout::PerAxis;
-use crate::{CopyMode, ErrorKind, Index, Request, Result, Tensor, TensorMut};
+use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
 
 impl Exchanged for PyTensor {
     fn tensor_of(object: Borrowed<'_, '_, PyAny>) -> PyResult<Tensor> {
@@ -81,9 +81,15 @@ impl PyTensor {
     fn assign(&self, src: &Bound<'_, PyAny>, stream: Argument<'_, '_>) -> PyResult<()> {
         let options = Options { dtype: Some(self.tensor().dtype()), ..Options::default() };
         let sources = [import::array_like(src, options)?];
-        let Source { tensor: source, encoding, .. } = &sources[0];
+        let Source { tensor: source, encoding, sharing, .. } = &sources[0];
+        let is_number = source.ndim() == 0
+            && source.device() == Device::CPU
+            && matches!(sharing, Sharing::Copied(_))
+            && sources[0].is_plain();
         on_stream(stream, || {
-            self.write(src.py(), &sources, |tensor| tensor.assign(source, *encoding))
+            self.write(src.py(), &sources, |tensor| {
+                if is_number { tensor.repeat(source) } else { tensor.assign(source, *encoding) }
+            })
         })
     }
 
@@ -95,7 +101,7 @@ impl PyTensor {
     ) -> PyResult<()> {
         let leased = Leased::new(py, self.tensor().clone(), Access::Assignment)?;
         let tensor = leased.tensor();
-        run_ordered(py, tensor.nbytes(), sources, tensor.device(), || {
+        write_from(py, tensor, sources, || {
             // SAFETY: no kernel's argument has this memory. Beyond that, as with every framework's
             // arrays, not racing is the duty of the Python caller.
             write(&mut unsafe { tensor.assume_exclusive() }?)
@@ -342,7 +348,7 @@ impl PyTensor {
     fn aligned(&self, py: Python<'_>, alignment: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(py, "aligned", || {
             let alignment = arguments::integer(alignment)?.max(0) as usize;
-            run_ordered(py, self.tensor().nbytes(), &[], self.tensor().device(), || {
+            run_on(py, self.tensor().nbytes(), self.tensor().device(), || {
                 self.tensor().aligned(alignment)
             })
         })
@@ -449,6 +455,12 @@ impl PyTensor {
     /// For a kernel in another copy of the crate that is about to write the elements.
     fn _note_write(&self, py: Python<'_>) -> PyResult<()> {
         self.note_write(py)
+    }
+
+    /// For a kernel in another copy of the crate that has been launched on the elements.
+    #[pyo3(signature = (stream, has_written, /))]
+    fn _note_kernel(&self, stream: &Bound<'_, PyAny>, has_written: bool) -> PyResult<()> {
+        Ok(company::note_kernel(self.tensor(), streams::of_object(stream)?, has_written)?)
     }
 
     /// Lets `isinstance` take this for the class that all copies of the crate agree on.

@@ -1,17 +1,21 @@
 //! Giving a source to a framework, by the one decision to share or to copy.
 
+use std::sync::Arc;
+
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyModule};
 
+use super::frameworks::lender::{Teller, note_allocation};
 use super::frameworks::{Audience, Deliver, Parcel, Receiver};
 use super::import;
 use super::object::PyTensor;
 use super::protocols::Options;
 use super::values::errors::{copy_required, refusal};
-use super::work::{carry_out, wait};
+use super::work::{carry_out, fill_new, order_export, wait};
+use crate::cuda::{Lender, Stream};
 use crate::handover::{Sharing, Source};
-use crate::{CopyMode, Device, DeviceKind, Request, Tensor};
+use crate::{CopyMode, Decision, Device, DeviceKind, Needs, Request, Tensor};
 
 /// `request`, with the result on `device` unless the request names another.
 #[inline(always)]
@@ -31,31 +35,31 @@ pub(super) fn beside(receiver: &Receiver, device: Option<Device>, request: Reque
 pub(super) fn convert<'py>(
     py: Python<'py>,
     receiver: &Receiver,
-    mut source: Source,
+    source: Source,
     request: Request,
     like: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let decision = receiver.decide(py, &source, request)?;
-    let stream = match receiver.deliver {
-        _ if decision.device().kind() != DeviceKind::Cuda => None,
-        Deliver::OnStream(current, _) => Some(current(py, decision.device())?),
-        Deliver::Exchange(api) => Some(api.current_stream(py, decision.device())?),
-        _ => None,
-    };
-    source.stream = source.stream.or(stream);
     let is_immutable = matches!(source.sharing, Sharing::Immutable);
-    let tensor = carry_out(py, decision, source)?;
+    let tensor = match teller_of(receiver, decision.device()) {
+        Some(teller) => match onto_stream(py, receiver, teller, decision, source)? {
+            Made::Array(array) => return Ok(array),
+            Made::Tensor(tensor) => tensor,
+        },
+        None => {
+            let tensor = carry_out(py, decision, source)?;
+            if !matches!(receiver.deliver, Deliver::ByProtocol(_) | Deliver::Namespace(_)) {
+                order_for_unknown_streams(py, &tensor)?;
+            }
+            tensor
+        }
+    };
     let is_protected = tensor.is_readonly() && !is_immutable;
-    match (&receiver.deliver, stream) {
-        (_, Some(stream)) => tensor.order_before(stream)?,
-        (Deliver::ByProtocol(_) | Deliver::Namespace(_), _) => {}
-        _ => wait(py, &tensor)?,
-    }
     let parcel = Parcel { py, tensor, is_protected, like, wrap: PyTensor::wrap };
     match &receiver.deliver {
-        Deliver::With(deliver) | Deliver::ByProtocol(deliver) | Deliver::OnStream(_, deliver) => {
-            deliver(parcel)
-        }
+        Deliver::With(deliver)
+        | Deliver::ByProtocol(deliver)
+        | Deliver::OnStream(_, _, deliver) => deliver(parcel),
         Deliver::Registered(receive, package) => receive.bind(py).call1((package(parcel)?,)),
         Deliver::Exchange(api) => api.give_to(py, parcel.tensor),
         Deliver::Namespace(namespace) => {
@@ -66,6 +70,79 @@ pub(super) fn convert<'py>(
             }
         }
     }
+}
+
+#[inline(always)]
+fn order_for_unknown_streams(py: Python<'_>, tensor: &Tensor) -> PyResult<()> {
+    if tensor.block.pending_if_any().is_none() {
+        return Ok(());
+    }
+    tensor.block.note_export();
+    if tensor.device().kind() == DeviceKind::Rocm {
+        order_export(py, tensor, None)
+    } else {
+        wait(py, tensor)
+    }
+}
+
+/// How the receiver is asked for its stream, if it can tell one on `device`.
+#[inline(always)]
+fn teller_of(receiver: &Receiver, device: Device) -> Option<Teller> {
+    use DeviceKind::{Cuda, CudaManaged, Rocm};
+    match receiver.deliver {
+        _ if !matches!(device.kind(), Cuda | CudaManaged | Rocm) => None,
+        Deliver::OnStream(ask, ..) => Some(Teller::Profile(ask)),
+        Deliver::Exchange(api) => Some(Teller::Exchange(api)),
+        _ => None,
+    }
+}
+
+enum Made<'py> {
+    /// The receiver's own.
+    Array(Bound<'py, PyAny>),
+    Tensor(Tensor),
+}
+
+/// Carries out `decision` so that the receiver's current stream can use the result.
+#[inline(never)]
+fn onto_stream<'py>(
+    py: Python<'py>,
+    receiver: &Receiver,
+    teller: Teller,
+    decision: Decision<'_>,
+    source: Source,
+) -> PyResult<Made<'py>> {
+    let (dtype, device) = (decision.dtype(), decision.device());
+    let stream = teller.ask(py, device)?.unwrap_or(Stream::LEGACY);
+    if device.kind() == DeviceKind::Rocm {
+        let tensor = carry_out(py, decision, source)?;
+        order_export(py, &tensor, Some(stream.as_raw().addr() as isize))?;
+        return Ok(Made::Tensor(tensor));
+    }
+    let lender: Arc<dyn Lender> = Arc::new(teller);
+    // Packed elements are written by changing part of a byte, whose other bits only we would clear.
+    if decision.needs_new_memory() && dtype.lane().bits() >= 8 {
+        let shape = source.tensor.shape();
+        if let Deliver::OnStream(_, empty, _) = receiver.deliver
+            && let Some(array) = empty(py, shape, dtype, device)?
+        {
+            let tensor = import::producer(&array, Options::default())?.tensor;
+            tensor.check(&Needs::new().rank(shape.len()).dtype(dtype).device(device))?;
+            // SAFETY: the array is new, and nobody else has it yet.
+            return unsafe { fill_new(py, &tensor, source) }.map(|()| Made::Array(array));
+        }
+        if let Deliver::Exchange(api) = receiver.deliver
+            && let Some(tensor) = api.allocate(py, shape, dtype, device, false)?
+        {
+            note_allocation(&tensor, &lender, stream);
+            // SAFETY: the tensor is new, and nobody else has it yet.
+            return unsafe { fill_new(py, &tensor, source) }.map(|()| Made::Tensor(tensor));
+        }
+    }
+    let tensor = stream.suggest(|| carry_out(py, decision, source))?;
+    tensor.order_before(stream)?;
+    tensor.block.pending().add_lender(&lender);
+    Ok(Made::Tensor(tensor))
 }
 
 /// An array of a framework that has no profile, and why it is not known to share `tensor`.

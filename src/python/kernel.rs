@@ -8,19 +8,22 @@ use std::{fmt, ptr};
 
 use pyo3::prelude::*;
 
+use super::company::{Caller, Membership};
 use super::frameworks::catalogue::Destination;
+use super::frameworks::lender::note_allocation;
 use super::frameworks::{DLBRIDGE, Origin};
 use super::leases::{Access, Leased};
 use super::protocols::{Copies, Options};
 use super::values::errors::{COPY_REQUIRED, NOT_IN_PLACE, with_operation_name};
-use super::work::{into_plain_tensor, run_ordered};
+use super::work::{into_plain_tensor, order_export, run_on};
 use super::{deliver, import};
 use crate::allocate::Placement;
 use crate::cuda::Stream;
 use crate::handover::{Sharing, Source};
 use crate::storage::Contents;
 use crate::{
-    DType, Decision, Device, Needs, Request, Result, Target, Tensor, TensorMut, UninitTensor,
+    DType, Decision, Device, DeviceKind, Needs, Request, Result, Target, Tensor, TensorMut,
+    UninitTensor,
 };
 
 /// A tensor argument, and whom it came from.
@@ -29,6 +32,7 @@ pub(super) struct Argument {
     pub origin: &'static Origin,
     /// The caller's current stream, which already waits for what the tensor has pending.
     stream: Option<Stream>,
+    pub membership: Option<Membership>,
 }
 
 impl Argument {
@@ -51,7 +55,7 @@ impl Argument {
                 if is_shared { Ok(source.tensor) } else { private_copy(object.py(), source) }
             },
         )?;
-        Self::new(object.py(), origin, tensor, Access::Input)
+        Self::new(object, origin, tensor, Access::Input)
     }
 
     #[inline(always)]
@@ -73,31 +77,34 @@ impl Argument {
                 }
             },
         )?;
-        Self::new(object.py(), origin, tensor, Access::Output)
+        Self::new(object, origin, tensor, Access::Output)
     }
 
     #[inline(always)]
     fn new(
-        py: Python<'_>,
+        object: &Bound<'_, PyAny>,
         origin: &'static Origin,
         tensor: Tensor,
         access: Access,
     ) -> PyResult<Self> {
-        let mut stream = None;
-        if tensor.device().has_streams() {
-            stream = origin.current_stream(py, tensor.device())?;
-            stream.map_or(Ok(()), |stream| tensor.order_before(stream))?;
+        let leased = Leased::new(object.py(), tensor, access)?;
+        let mut argument = Self { leased, origin, stream: None, membership: None };
+        if argument.leased.tensor().device() != Device::CPU {
+            argument.order(object, access)?;
         }
-        Ok(Self { leased: Leased::new(py, tensor, access)?, origin, stream })
+        Ok(argument)
     }
 
-    /// The kernel may have queued work, which the memory has to outlast and other users to wait for.
-    #[inline(always)]
-    fn end_call(&self) {
-        if let Some(stream) = self.stream {
-            // The driver reports the same failure to the caller's next use of the stream.
-            let _ = self.leased.tensor().record_stream(stream);
+    #[cold]
+    fn order(&mut self, object: &Bound<'_, PyAny>, access: Access) -> PyResult<()> {
+        let tensor = self.leased.tensor();
+        if let Some(caller) = Caller::of(object, self.origin, tensor.device()) {
+            let (membership, stream) = Membership::new(tensor, caller, access == Access::Output)?;
+            (self.membership, self.stream) = (Some(membership), Some(stream));
+        } else if tensor.device().kind() == DeviceKind::Rocm {
+            order_export(object.py(), tensor, None)?;
         }
+        Ok(())
     }
 }
 
@@ -136,34 +143,43 @@ fn not_writable(source: Source) -> PyErr {
     }
 }
 
-/// New memory, from the allocator of `origin` if it has one.
+/// New memory, from the allocator of `origin` if it has one. `caller` is that origin on a GPU.
 #[inline]
 pub(super) fn allocate(
     py: Python<'_>,
     origin: &Origin,
+    caller: Option<&Caller>,
     shape: &[usize],
     placement: Placement,
     contents: Contents,
 ) -> PyResult<Tensor> {
     let Placement { dtype, device, .. } = placement;
+    let stream = caller.map(Caller::stream).transpose()?;
+    let on_stream = CallerStream::new(stream);
+    // One that speaks for a single array would keep it alive.
+    let lender = caller
+        .and_then(|caller| caller.lender.as_ref())
+        .filter(|lender| lender.framework().is_some());
     if let Some(api) = origin.allocator_of(dtype)
         // Only of a framework that has a profile do we know that its memory has no Python object.
         && let Some(mut tensor) = api.allocate(py, shape, dtype, device, origin.profile.is_some())?
     {
+        if let Some((lender, stream)) =
+            lender.zip(stream).filter(|_| origin.reuses_in_stream_order())
+        {
+            note_allocation(&tensor, lender, stream);
+        }
         // Packed elements are written by changing part of a byte, which reads the rest of it.
         if contents == Contents::Zeros || dtype.lane().bits() < 8 {
-            let stream = CallerStream::new(origin.current_stream(py, device)?);
-            run_ordered(py, tensor.nbytes(), &[], device, || {
-                stream.scope(|| tensor.get_mut()?.clear())
-            })?;
+            run_on(py, tensor.nbytes(), device, || on_stream.scope(|| tensor.get_mut()?.clear()))?;
         }
         return Ok(tensor);
     }
-    let stream = origin.current_stream(py, device)?;
-    let tensor = run_ordered(py, 0, &[], device, || {
-        CallerStream::new(stream).scope(|| placement.allocate(shape, contents))
-    })?;
+    let tensor = run_on(py, 0, device, || on_stream.scope(|| placement.allocate(shape, contents)))?;
     stream.map_or(Ok(()), |stream| tensor.order_before(stream))?;
+    if let Some(lender) = lender {
+        tensor.block.pending().add_lender(lender);
+    }
     Ok(tensor)
 }
 
@@ -176,7 +192,8 @@ pub(super) fn reply<'py>(
     tensor: Tensor,
 ) -> PyResult<Bound<'py, PyAny>> {
     // The kernel wrote it on the caller's stream, which dlbridge has not seen.
-    let stream = origin.current_stream(like.py(), tensor.device())?;
+    let stream =
+        Caller::of(like, origin, tensor.device()).map(|caller| caller.stream()).transpose()?;
     stream.map_or(Ok(()), |stream| tensor.record_stream(stream))?;
     let receiver = Destination::like(like, origin)?.unwrap_or(Destination::BuiltIn(&DLBRIDGE));
     let request = deliver::beside(&receiver, device, Request::new());
@@ -238,7 +255,8 @@ impl<'py> In<'py> {
     }
 
     /// The stream on which the caller's framework now works on this tensor's device. A kernel that is
-    /// launched there comes after the work that made its input, and before any that uses its result.
+    /// launched there comes after the work that made its arguments, and before any that uses its
+    /// results, whichever frameworks those are of.
     pub fn stream(&self) -> CallerStream<'_> {
         CallerStream::new(self.argument.stream)
     }
@@ -264,7 +282,8 @@ impl<'py> In<'py> {
     #[inline(always)]
     fn allocate(&self, shape: &[usize], dtype: DType, contents: Contents) -> PyResult<Tensor> {
         let placement = Placement { dtype, ..Placement::of(self) };
-        allocate(self.py(), self.argument.origin, shape, placement, contents)
+        let caller = self.argument.membership.as_ref().map(Membership::caller);
+        allocate(self.py(), self.argument.origin, caller, shape, placement, contents)
     }
 
     /// `tensor` in the caller's framework and on this tensor's device, as `dlbridge.convert` gives it
@@ -277,13 +296,6 @@ impl<'py> In<'py> {
         with_operation_name("deliver", || {
             reply(&self.object, self.argument.origin, Some(self.device()), tensor)
         })
-    }
-}
-
-impl Drop for In<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.argument.end_call();
     }
 }
 
@@ -382,7 +394,7 @@ impl<'py> Out<'py> {
 
     /// The object that the caller passed.
     pub fn into_object(self) -> Bound<'py, PyAny> {
-        self.object.clone()
+        self.object
     }
 }
 
@@ -393,13 +405,6 @@ impl<'py> IntoPyObject<'py> for Out<'py> {
 
     fn into_pyobject(self, _: Python<'py>) -> Result<Self::Output, Self::Error> {
         Ok(self.into_object())
-    }
-}
-
-impl Drop for Out<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.argument.end_call();
     }
 }
 

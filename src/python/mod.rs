@@ -10,6 +10,7 @@ mod values;
 
 mod owner;
 mod work;
+mod work_stream;
 
 mod protocols;
 
@@ -25,6 +26,8 @@ mod deliver;
 mod numbers;
 mod pickle;
 mod sharing;
+
+mod company;
 
 mod class;
 mod kernel;

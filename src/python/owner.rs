@@ -5,7 +5,8 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
@@ -50,6 +51,41 @@ pub(super) fn callback_holding(object: Bound<'_, PyAny>) -> Callback {
 #[inline]
 pub(super) fn holding(object: Bound<'_, PyAny>) -> Owner {
     Owner::Foreign(callback_holding(object))
+}
+
+/// A Python object that can be dropped like a tensor's owner.
+pub(super) struct Held {
+    object: AtomicPtr<ffi::PyObject>,
+    _reference: Mutex<Callback>,
+}
+
+impl Held {
+    pub(super) fn new(object: &Bound<'_, PyAny>) -> Self {
+        let _reference = Mutex::new(callback_holding(object.clone()));
+        Self { object: AtomicPtr::new(object.as_ptr()), _reference }
+    }
+
+    pub(super) fn bind<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+        // SAFETY: our reference keeps the object alive.
+        unsafe { Bound::from_borrowed_ptr(py, self.object.load(SeqCst)) }
+    }
+}
+
+/// Runs `work` with the interpreter, if this thread is one of Python's. A worker never waits for it,
+/// since the thread that has it may be waiting for the worker.
+pub(super) fn if_python_thread<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+    let mut result = None;
+    // SAFETY: this can be asked on any thread.
+    if !unsafe { ffi::PyGILState_GetThisThreadState() }.is_null() {
+        // SAFETY: the interpreter exists, and the state is given back. PyO3 alone would trust a call
+        // of its own further up the stack, though C may have detached since.
+        unless_exiting(|| unsafe {
+            let state = ffi::PyGILState_Ensure();
+            keeping_exception(|| result = Some(Python::attach(work)));
+            ffi::PyGILState_Release(state);
+        });
+    }
+    result
 }
 
 /// The elements of a tensor that has just been imported, which now keep `object` alive too.

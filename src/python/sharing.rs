@@ -11,7 +11,7 @@ mod platform {
     use super::*;
     use crate::Tensor;
     use crate::python::object::PyTensor;
-    use crate::python::work::run_ordered;
+    use crate::python::work::run_on;
     #[cfg(feature = "extension")]
     use crate::{DType, TensorSpec};
 
@@ -27,10 +27,7 @@ mod platform {
     }
 
     pub(crate) fn share(py: Python<'_>, tensor: &Tensor) -> PyResult<Tensor> {
-        announced(
-            py,
-            run_ordered(py, tensor.nbytes(), &[], tensor.device(), || tensor.share_memory())?,
-        )
+        announced(py, run_on(py, tensor.nbytes(), tensor.device(), || tensor.share_memory())?)
     }
 
     /// The file descriptor and byte offset of a shared tensor.

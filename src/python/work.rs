@@ -2,9 +2,11 @@
 
 use pyo3::prelude::*;
 
-use super::values::streams::{from_number, number};
+use super::values::errors::refusal;
+use super::values::streams::{UNORDERED, from_number, number, on_rocm};
 use crate::cuda::Stream;
 use crate::handover::Source;
+use crate::tensor::Ordered;
 use crate::{Decision, Device, DeviceKind, Request, Result, Target, Tensor};
 
 /// Below this many bytes, letting other Python threads run would cost more than the work.
@@ -32,16 +34,16 @@ pub(super) fn carry_out(
         let bytes =
             source.tensor.len().saturating_mul(decision.dtype().size().max(source.dtype().size()));
         let sources = [source];
-        run_ordered(py, bytes, &sources, decision.device(), || {
-            decision.carry_out(sources[0].clone())
-        })
+        make_from(py, bytes, &sources, decision.device(), || decision.carry_out(sources[0].clone()))
     }
-    // A change of label may have to wait for the GPU.
-    if decision.copies() || decision.device() != source.tensor.device() {
-        with_work(py, decision, source)
-    } else {
-        Ok(decision.carry_out(source)?)
+    if decision.needs_new_memory() {
+        return with_work(py, decision, source);
     }
+    // Whoever is told that memory is the CPU's will not ask about streams.
+    if decision.device() == Device::CPU && source.tensor.device() != Device::CPU {
+        wait(py, &source.tensor)?;
+    }
+    Ok(decision.carry_out(source)?)
 }
 
 /// `source` as a tensor of our own, copied only if its encoding or the request calls for it.
@@ -88,49 +90,69 @@ pub(super) fn ready_on_stream(
     })
 }
 
-/// Like [`run_detached`], for work that reads `sources` and writes memory on `device`.
-///
-/// A producer may overwrite its tensor as soon as we return. So unless the caller has chosen a
-/// stream, the work goes on the producer's, and either way that stream then waits for it.
-pub(super) fn run_ordered<T: Send>(
+/// Like [`run_detached`], for work with memory on `device`. Any call to the driver may block.
+pub(super) fn run_on<T: Send>(
+    py: Python<'_>,
+    bytes: usize,
+    device: Device,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
+    run_detached(py, if device.has_streams() { usize::MAX } else { bytes }, work)
+}
+
+/// Asks the frameworks for their streams while we have the interpreter anyway, which spares the work
+/// from waiting for it again. Also returns the device to [`run_on`].
+#[inline]
+fn order<'a>(
+    written: Option<&'a Tensor>,
+    sources: &'a [Source],
+    device: Device,
+) -> Result<(Ordered<'a>, Device)> {
+    let read = sources.iter().map(|source| (&source.tensor, source.stream));
+    let with_streams =
+        sources.iter().map(|source| source.tensor.device()).find(|device| device.has_streams());
+    Ok((Ordered::with_streams(written, read, device)?, with_streams.unwrap_or(device)))
+}
+
+/// Like [`run_on`], for work that makes a tensor on `device` from `sources`.
+pub(super) fn make_from(
     py: Python<'_>,
     bytes: usize,
     sources: &[Source],
     device: Device,
-    work: impl FnOnce() -> Result<T> + Send,
-) -> PyResult<T> {
-    if !device.has_streams() && !sources.iter().any(|source| source.tensor.device().has_streams()) {
-        return run_detached(py, bytes, work);
-    }
-    // Any call to the driver may block.
-    Ok(py.detach(|| -> Result<T> {
-        let result = match sources.iter().find_map(|source| source.stream) {
-            Some(stream) => stream.suggest(work),
-            None => work(),
-        }?;
-        for Source { tensor, stream, .. } in sources {
-            stream.map_or(Ok(()), |stream| tensor.order_before(stream))?;
-        }
-        Ok(result)
-    })?)
+    work: impl FnOnce() -> Result<Tensor> + Send,
+) -> PyResult<Tensor> {
+    let (ordered, device) = order(None, sources, device)?;
+    run_on(py, bytes, device, || ordered.make(work))
 }
 
-/// Records where a CUDA tensor that has just been imported is ready, and makes the consumer's
-/// stream wait for that.
-#[cold]
-pub(super) fn order_import(source: &Source, consumer: Option<isize>) -> PyResult<()> {
-    let stream = consumer.map(from_number).transpose()?;
-    // DLPack has no stream for pinned memory, and a consumer that passes -1 orders its own work.
-    let is_known = source.stream.is_some() || source.tensor.device().kind() != DeviceKind::CudaHost;
-    if is_known && stream != Some(None) {
-        source.tensor.arrived_on(source.stream.or(stream.flatten()).unwrap_or(Stream::LEGACY))?;
-    }
-    Ok(stream.flatten().map_or(Ok(()), |stream| source.tensor.order_before(stream))?)
+/// Like [`run_on`], for work that writes `tensor` from `sources`.
+pub(super) fn write_from(
+    py: Python<'_>,
+    tensor: &Tensor,
+    sources: &[Source],
+    work: impl FnOnce() -> Result<()> + Send,
+) -> PyResult<()> {
+    let (ordered, device) = order(Some(tensor), sources, tensor.device())?;
+    run_on(py, tensor.nbytes(), device, || ordered.run(work))
+}
+
+/// Copies `source` into `tensor`.
+///
+/// # Safety
+/// Nobody else may use the tensor's memory meanwhile.
+pub(super) unsafe fn fill_new(py: Python<'_>, tensor: &Tensor, source: Source) -> PyResult<()> {
+    let sources = [source];
+    write_from(py, tensor, &sources, || {
+        // SAFETY: the caller vouches that the memory is ours alone.
+        unsafe { tensor.assume_exclusive() }?.assign(&sources[0].tensor, sources[0].encoding)
+    })
 }
 
 /// Orders an export for a consumer that passed `stream` to `__dlpack__`.
 pub(super) fn order_export(py: Python<'_>, tensor: &Tensor, stream: Option<isize>) -> PyResult<()> {
     match stream {
+        _ if tensor.device().kind() == DeviceKind::Rocm => order_on_rocm(tensor, stream),
         _ if !tensor.device().has_streams() => Ok(()),
         Some(number) => {
             Ok(from_number(number)?.map_or(Ok(()), |stream| tensor.order_before(stream))?)
@@ -139,6 +161,24 @@ pub(super) fn order_export(py: Python<'_>, tensor: &Tensor, stream: Option<isize
         None if tensor.device().is_host_accessible() => wait(py, tensor),
         None => Ok(tensor.order_before(Stream::LEGACY)?),
     }
+}
+
+/// We have no ROCm driver, so the tensor's producer is asked to do it.
+#[cold]
+fn order_on_rocm(tensor: &Tensor, stream: Option<isize>) -> PyResult<()> {
+    let stream = stream.map(on_rocm).transpose()?;
+    if stream == Some(UNORDERED) {
+        return Ok(());
+    }
+    let producer = tensor.block.pending().lenders().into_iter().next();
+    let is_ordered = producer.map_or(Ok(false), |producer| producer.order_before(stream))?;
+    // What comes without a producer has been made ready for the default stream.
+    if is_ordered || stream.unwrap_or(0) == 0 {
+        return Ok(());
+    }
+    Err(refusal(
+        "a ROCm stream can be ordered only by the tensor's producer; import the producer itself rather than a capsule, or order it yourself and pass stream=-1",
+    ))
 }
 
 /// Blocks this thread, but not the interpreter, until the tensor's pending work is done.

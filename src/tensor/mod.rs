@@ -14,6 +14,7 @@ pub(crate) use create::Memory;
 pub use create::{NestedArray, UninitTensor};
 pub use iter::Iter;
 pub use needs::Needs;
+pub(crate) use order::Ordered;
 pub use write::TensorMut;
 
 use crate::ffi::DLTensor;

@@ -1,9 +1,68 @@
 //! Ordering a tensor's uses on a GPU. All views of one memory share what it has pending.
 
 use super::Tensor;
-use crate::Result;
-use crate::cuda::{self, Stream};
+use crate::cuda::{self, Stream, Visit};
 use crate::error::during;
+use crate::{Device, DeviceKind, Result};
+
+/// An operation that is to run in order with the frameworks whose GPU memory it touches.
+pub(crate) struct Ordered<'a>(Option<Box<Visit<'a>>>);
+
+impl<'a> Ordered<'a> {
+    /// For one that also makes a result on `device`. The frameworks are asked for their streams here.
+    #[inline]
+    pub(crate) fn new(
+        written: Option<&'a Tensor>,
+        read: impl IntoIterator<Item = &'a Tensor, IntoIter: Clone>,
+        device: Device,
+    ) -> Result<Self> {
+        Self::with_streams(written, read.into_iter().map(|tensor| (tensor, None)), device)
+    }
+
+    /// Like [`new`](Self::new), with the streams on which tensors were imported during this call.
+    #[inline]
+    pub(crate) fn with_streams(
+        written: Option<&'a Tensor>,
+        read: impl Iterator<Item = (&'a Tensor, Option<Stream>)> + Clone,
+        device: Device,
+    ) -> Result<Self> {
+        let devices = (written.map(Tensor::device).into_iter().chain([device]))
+            .chain(read.clone().map(|(tensor, _)| tensor.device()));
+        let of_kind = |kind| devices.clone().find(|device| device.kind() == kind);
+        let gpu = of_kind(DeviceKind::Cuda).or_else(|| of_kind(DeviceKind::CudaManaged));
+        let Some(mut visit) = gpu.and_then(|gpu| Visit::new(gpu.index())) else {
+            return Ok(Self(None));
+        };
+        let all = written.map(|tensor| (tensor, None, true)).into_iter();
+        for (tensor, given, is_written) in
+            all.chain(read.map(|(tensor, given)| (tensor, given, false)))
+        {
+            if tensor.device().has_streams() {
+                visit.add(tensor.block.pending(), tensor.device(), is_written, given)?;
+            }
+        }
+        Ok(Self(Some(Box::new(visit))))
+    }
+
+    #[inline]
+    pub(crate) fn run(self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        match self.0 {
+            Some(visit) => visit.run(work, |()| None),
+            None => work(),
+        }
+    }
+
+    /// Like [`run`](Self::run). Later work on the result goes on the same framework's stream.
+    #[inline]
+    pub(crate) fn make(self, work: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        match self.0 {
+            Some(visit) => {
+                visit.run(work, |made| Some((made.block.pending_if_any()?, made.device())))
+            }
+            None => work(),
+        }
+    }
+}
 
 impl Tensor {
     /// Says that the work now queued on `stream` uses this tensor, as after launching a kernel on it
@@ -27,38 +86,39 @@ impl Tensor {
         if !self.device().has_streams() {
             return Ok(());
         }
-        cuda::release_finished();
+        if delays_release {
+            cuda::make_room()?;
+        }
         self.block.pending().record(self.device(), stream, delays_release)
     }
 
-    /// Makes later work on `stream` wait for this tensor's pending work, without blocking the host.
+    /// Makes later work on `stream` wait for this tensor's pending work, and for what its Python
+    /// framework has queued by now, without blocking the host.
     ///
     /// DLPack structs carry no ordering, so call this before exporting a CUDA tensor or launching a
     /// kernel on it.
     #[inline]
     pub fn order_before(&self, stream: Stream) -> Result<()> {
         let Some(pending) = self.block.pending_if_any() else { return Ok(()) };
-        during("order_before", || pending.order_before(self.device(), stream))
+        during("order_before", || {
+            pending.catch_up(self.device(), Some(stream))?;
+            pending.order_before(self.device(), stream)
+        })
     }
 
     /// Blocks until this tensor's pending work is done.
     pub fn synchronize(&self) -> Result<()> {
         during("synchronize", || {
-            self.wait_for_pending()?;
-            cuda::release_finished();
-            Ok(())
+            let Some(pending) = self.block.pending_if_any() else { return Ok(()) };
+            pending.catch_up(self.device(), None)?;
+            pending.synchronize()?;
+            cuda::tidy_up()
         })
     }
 
     #[inline]
     pub(crate) fn wait_for_pending(&self) -> Result<()> {
         self.block.pending_if_any().map_or(Ok(()), |pending| pending.synchronize())
-    }
-
-    /// For a copy to call before it allocates, since that may wait for the GPU and break a capture.
-    #[inline]
-    pub(crate) fn require_uncaptured(&self) -> Result<()> {
-        self.block.pending_if_any().map_or(Ok(()), |pending| pending.require_uncaptured())
     }
 
     #[inline]

@@ -99,3 +99,19 @@ CUresult cuCtxSynchronize() {
     ENTER(CONTEXT);
     return synchronize_context();
 }
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+    ENTER(DRIVER);
+    TRY(check_device(device));
+    TRY(check_device(peer));
+    *can = device != peer && value("devices_are_connected");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+    ENTER(CONTEXT);
+    if (flags || peer == current_context()) return CUDA_ERROR_INVALID_VALUE;
+    if (!value("devices_are_connected")) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    int64_t &is_enabled = value("peer_access_from:" + std::to_string(current_context()->ordinal));
+    return is_enabled++ ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_SUCCESS;
+}

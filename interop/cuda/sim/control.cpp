@@ -17,6 +17,7 @@ auto &violations = *new std::string;
 int64_t &value(const std::string &name) {
     static auto &values = *new std::map<std::string, int64_t>{
         {"version", 12000},
+        {"devices_are_connected", 1},
         {"device_capacity", 16ll << 30},
         {"pinned_capacity", 4ll << 30},
     };
@@ -34,6 +35,8 @@ Call::Call(const char *name, Needs needs) : turn(turns) {
     int64_t &countdown = value(std::string("fail:") + name);
     if (countdown > 0 && --countdown == 0) failure = CUresult(value("failure"));
     if (!failure && needs >= DRIVER) failure = driver_state();
+    // "needs_context:NAME" makes a call that has its context from a handle insist on a current one.
+    if (value(std::string("needs_context:") + name)) needs = CONTEXT;
     if (!failure && needs == CONTEXT && !current_context()) failure = CUDA_ERROR_INVALID_CONTEXT;
 }
 

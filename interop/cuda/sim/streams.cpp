@@ -16,6 +16,16 @@ struct CUgraph_st {
     std::vector<Operation> operations = {};
     // Streams that were drawn in by an event, and that the origin has yet to wait for.
     std::set<CUstream> unjoined = {};
+    // The graph itself and each executable made of it, which share its user objects.
+    int copies = 1;
+    std::vector<CUuserObject> objects = {};
+    Clock launches = {};
+};
+
+struct CUuserObject_st {
+    void *argument;
+    CUhostFn destroy;
+    unsigned references;
 };
 
 struct CUstream_st {
@@ -106,6 +116,19 @@ CUresult check_observable(CUevent event) {
     TRY(check_event(event));
     if (event->capture) return spoil(event->capture, CUDA_ERROR_CAPTURED_EVENT);
     return check_unsafe_call();
+}
+
+void drop_reference(CUuserObject object) {
+    if (--object->references) return;
+    object->destroy(object->argument);
+    delete object;
+}
+
+// A launch holds the graph's user objects until it is done.
+void drop_copy(CUgraph graph) {
+    if (--graph->copies) return;
+    if (!is_finished(graph->launches)) wait_for(graph->launches);
+    for (CUuserObject object : graph->objects) drop_reference(object);
 }
 
 }  // namespace
@@ -271,13 +294,15 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     for (CUstream member : streams)
         if (member->capture == capture) member->capture = nullptr;
     capture->has_ended = true;
-    if (capture->is_spoiled) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    if (!capture->unjoined.empty()) return CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    if (capture->is_spoiled || !capture->unjoined.empty()) {
+        drop_copy(capture);
+        return capture->is_spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    }
     *graph = capture;
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *,
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
                                 const CUgraphNode **, size_t *) {
     ENTER(DRIVER);
     TRY(resolve(stream));
@@ -286,18 +311,55 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
               : stream->capture->is_spoiled ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     if (id && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE) *id = stream->capture->id;
+    if (graph) *graph = *status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? stream->capture : nullptr;
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long) {
     ENTER(CONTEXT);
+    graph->copies++;
     *executable = reinterpret_cast<CUgraphExec>(graph);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     ENTER(CONTEXT);
-    for (const Operation &operation : reinterpret_cast<CUgraph>(executable)->operations)
-        TRY(enqueue(stream, operation));
+    CUgraph graph = reinterpret_cast<CUgraph>(executable);
+    for (const Operation &operation : graph->operations) TRY(enqueue(stream, operation));
+    TRY(resolve(stream));
+    graph->launches.join(stream->clock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    ENTER(DRIVER);
+    drop_copy(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    ENTER(DRIVER);
+    drop_copy(reinterpret_cast<CUgraph>(executable));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectCreate(CUuserObject *object, void *argument, CUhostFn destroy, unsigned references, unsigned flags) {
+    ENTER(DRIVER);
+    if (!references || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) return CUDA_ERROR_INVALID_VALUE;
+    *object = new CUuserObject_st{argument, destroy, references};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count) {
+    ENTER(DRIVER);
+    while (count--) drop_reference(object);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
+    ENTER(DRIVER);
+    if (!graph || !count) return CUDA_ERROR_INVALID_VALUE;
+    if (flags != CU_GRAPH_USER_OBJECT_MOVE) object->references += count;
+    graph->objects.insert(graph->objects.end(), count, object);
     return CUDA_SUCCESS;
 }

@@ -50,7 +50,8 @@ DLB_ONCE int dlb_from_argument(const char *name, PyObject *x, uint64_t flags,
                                const dlb_needs *needs, dlb_tensor **out);
 
 /* The stream on which the framework of `like` now works on `device`, or NULL if that has none. A
- * kernel launched there comes after the work that made the tensors taken from that framework. */
+ * kernel launched there comes after the work that made the live arguments, whichever frameworks they
+ * are of. Each of those frameworks waits for the kernel once its argument is released. */
 DLB_ONCE int dlb_stream_of(PyObject *like, DLDevice device, void **out);
 
 /* Like dlb_empty, but from the allocator of the framework of `like` if it offers one, as torch does.

@@ -2,14 +2,13 @@
 
 mod launch;
 mod relay;
-mod staging;
 
 use relay::End;
 
+use super::Region;
 use super::plan::Plan;
-use super::{Encoding, Region};
 use crate::allocate;
-use crate::cuda::{self, Queue, Space, Stream, Users};
+use crate::cuda::{Pool, Queue, Space, Stream, during_capture};
 use crate::dtype::Lane;
 use crate::layout::{LayoutBuf, LayoutSink, checked_size};
 use crate::storage::{Contents, DEFAULT_ALIGNMENT};
@@ -23,18 +22,17 @@ pub(super) fn is_involved(a: Device, b: Device) -> bool {
     matches!((a.kind(), b.kind()), (Cuda, _) | (_, Cuda) | (CudaManaged, CudaManaged))
 }
 
-/// Memory for our own use while a copy is under way.
-fn temporary(space: Space, shape: &[usize], dtype: DType) -> Result<Tensor> {
+/// Memory for our own use while a copy on `queue` is under way.
+fn temporary(pool: Pool, queue: Queue, shape: &[usize], dtype: DType) -> Result<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
-    allocate::from_pool(
-        space,
-        &[nbytes],
-        DType::U8,
-        DEFAULT_ALIGNMENT,
-        Contents::Uninitialized,
-        Users::Ourselves,
-    )?
-    .reinterpret(shape, dtype)
+    let contents = Contents::Uninitialized;
+    allocate::from_pool(pool, Some(queue), &[nbytes], DType::U8, DEFAULT_ALIGNMENT, contents)?
+        .reinterpret(shape, dtype)
+}
+
+/// A [`temporary`] on the queue's device.
+fn device_temporary(queue: Queue, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    temporary(Pool::Tensors(Space::Device(queue.ordinal())), queue, shape, dtype)
 }
 
 /// Whether the plan's items are bytes that need no conversion.
@@ -78,7 +76,6 @@ impl Run {
 /// # Safety
 /// As for [`transfer`](super::transfer), and [`is_involved`] must hold of the two devices.
 pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
-    cuda::make_room()?;
     let (dst_device, src_device) = (dst.tensor.device(), src.tensor.device());
     let gpu = if src_device.kind() == DeviceKind::Cuda { src_device } else { dst_device };
     let [to, from] = [dst_device, src_device].map(|device| match device.kind() {
@@ -91,16 +88,23 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     if dst.layout.is_empty() {
         return Ok(());
     }
-    // SAFETY: passed on to the caller; each queue is that of its side's device.
+    if to != from && to_queue.is_capturing() {
+        return Err(during_capture(
+            "a copy with the host cannot be part of it",
+            "copy before it begins or after it ends",
+        ));
+    }
+    // SAFETY: the caller vouches for the regions, and each queue is that of its side's device.
     let queued = unsafe {
         if to == from {
             return launch::copy(to_queue, dst, src);
         }
         let (dst_end, src_end) =
             (End::new(dst, to.map(|_| to_queue))?, End::new(src, from.map(|_| from_queue))?);
-        match to.is_some() && src.layout.moving_axes().any(|(_, stride)| stride == 0) {
-            true => broadcast(to_queue, dst, src_end),
-            false => relay::relay(dst_end, src_end),
+        if to.is_some() && src.layout.moving_axes().any(|(_, stride)| stride == 0) {
+            broadcast(to_queue, dst, src_end)
+        } else {
+            relay::relay(dst_end, src_end)
         }
     };
     // The caller may touch host memory at once, unless it asked for a stream and knows the memory
@@ -128,25 +132,59 @@ unsafe fn broadcast(queue: Queue, dst: Region<'_>, src: End<'_>) -> Result<()> {
     );
     let (source, dtype) = (src.region.part(&distinct), src.region.dtype());
 
-    // SAFETY: passed on to the caller. The temporary is ours, and the element is on the host.
+    // SAFETY: the caller vouches for `dst`. The temporary is ours, and the element is on the host.
     unsafe {
-        if source.layout.len() == 1
-            && src.queue.is_none()
-            && dtype == dst.dtype()
-            && source.encoding == Encoding::PLAIN
-            && !dtype.is_packed()
-            && dtype.lane() != Lane::Bool
-        {
-            source.tensor.wait_for_pending()?;
-            let element = source.tensor.data_ptr().offset(source.offset * dtype.size() as isize);
-            if launch::try_fill(queue, dst, std::slice::from_raw_parts(element, dtype.size()))? {
-                return Ok(());
-            }
+        if source.layout.len() == 1 && src.queue.is_none() {
+            let element = Tensor::zeros(source.layout.shape, dst.dtype().padded())?;
+            super::on_host(Region::of(&element), source)?;
+            return fill_on(queue, dst, &element);
         }
-        let sent = temporary(Space::Device(queue.ordinal()), source.layout.shape, dtype.padded())?;
+        let sent = device_temporary(queue, source.layout.shape, dtype.padded())?;
         relay::relay(End::new(Region::of(&sent), Some(queue))?, End { region: source, ..src })?;
-        let mut repeated = LayoutBuf::new();
-        sent.layout().broadcast(dst.layout.shape, &mut repeated)?;
-        launch::copy(queue, dst, Region::of(&sent).part(&repeated))
+        repeat(queue, dst, &sent)
+    }
+}
+
+/// # Safety
+/// As for [`copy`], with both on the queue's device.
+unsafe fn repeat(queue: Queue, dst: Region<'_>, src: &Tensor) -> Result<()> {
+    let mut repeated = LayoutBuf::new();
+    src.layout().broadcast(dst.layout.shape, &mut repeated)?;
+    // SAFETY: the caller vouches for both, and a broadcast shows only the tensor's own elements.
+    unsafe { launch::copy(queue, dst, Region::of(src).part(&repeated)) }
+}
+
+/// Sets each element of a non-empty region on a CUDA device to the only one of `element`, which is a
+/// host tensor of the padded data type. Its value travels in the calls, so they can be captured.
+///
+/// # Safety
+/// The caller must have the right to write `dst`.
+pub(super) unsafe fn fill(dst: Region<'_>, element: &Tensor) -> Result<()> {
+    let [queue, _] = Queue::for_devices([dst.tensor.device().index(); 2])?;
+    // SAFETY: the caller may write `dst`, and this is the queue of its device.
+    unsafe { fill_on(queue, dst, element) }
+}
+
+/// # Safety
+/// As for [`fill`], with `dst` on the queue's device.
+unsafe fn fill_on(queue: Queue, dst: Region<'_>, element: &Tensor) -> Result<()> {
+    let bytes = element.to_bytes()?;
+    // SAFETY: the caller may write `dst`. The temporary is ours, and has as many bytes.
+    unsafe {
+        if launch::try_fill(queue, dst, &bytes)? {
+            return Ok(());
+        }
+        let sent = device_temporary(queue, &[], element.dtype())?;
+        if queue.is_capturing() {
+            queue.submit(&[sent.block.pending()], |work| {
+                let set = |(at, &byte)| work.set(sent.data_ptr().add(at), byte, 1);
+                bytes.iter().enumerate().try_for_each(set)
+            })?;
+        } else {
+            let element = element.reshape(&[])?;
+            let to = End::new(Region::of(&sent), Some(queue))?;
+            relay::relay(to, End::new(Region::of(&element), None)?)?;
+        }
+        repeat(queue, dst, &sent)
     }
 }

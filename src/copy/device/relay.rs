@@ -5,17 +5,19 @@
 
 use std::cmp::Reverse;
 
-use super::staging::{CHUNK_BYTES, Staging};
-use super::{launch, single_run, temporary};
+use arrayvec::ArrayVec;
+
+use super::{device_temporary, launch, single_run, temporary};
 use crate::copy::plan::Plan;
 use crate::copy::{Encoding, Region, on_host};
-use crate::cuda::{Queue, Space, residence_of};
+use crate::cuda::{Pool, Queue, Space, residence_of};
 use crate::dtype::Lane;
 use crate::layout::{LayoutBuf, PerAxis, slabs};
 use crate::{DType, Device, Result, Tensor};
 
 /// Smaller slabs would cost more in calls than they gain by overlapping the host and the GPU.
 const LEAST_SLAB_BYTES: usize = 1 << 20;
+const MOST_SLAB_BYTES: usize = 8 << 20;
 /// A copy is cut into about this many slabs, since the first and the last overlap with nothing.
 const SLABS: usize = 8;
 
@@ -64,29 +66,31 @@ impl<'a> End<'a> {
     }
 }
 
-/// The buffers of an end that has to pack or unpack.
-enum Buffers {
-    Unneeded,
-    Host(Staging),
-    /// One is enough, because a stream does one thing at a time.
-    Device(Tensor),
-}
+/// The buffers of an end that has to pack or unpack, which its slabs take in turn.
+struct Buffers(ArrayVec<Tensor, 2>);
 
 impl Buffers {
-    fn new(end: End<'_>, first_slab: Region<'_>, wire: DType) -> Result<Self> {
-        Ok(match end.queue {
-            _ if end.is_ready(first_slab, wire) => Self::Unneeded,
-            Some(_) => Self::Device(temporary(end.space(), first_slab.layout.shape, wire)?),
-            None => Self::Host(Staging::borrow()?),
-        })
+    /// `sender` is the queue of the transfers.
+    fn new(end: End<'_>, sender: Queue, first_slab: Region<'_>, wire: DType) -> Result<Self> {
+        let (mut buffers, shape) = (ArrayVec::new(), first_slab.layout.shape);
+        match end.queue {
+            _ if end.is_ready(first_slab, wire) => {}
+            // One is enough, because a stream does one thing at a time.
+            Some(queue) => buffers.push(device_temporary(queue, shape, wire)?),
+            None => {
+                buffers.push(temporary(Pool::Staging, sender, shape, wire)?);
+                // The host works on one while the other is in flight.
+                if first_slab.layout.len() < end.region.layout.len() {
+                    buffers.push(temporary(Pool::Staging, sender, shape, wire)?);
+                }
+            }
+        }
+        Ok(Self(buffers))
     }
 
     fn for_slab(&self, number: usize, shape: &[usize], wire: DType) -> Result<Option<Tensor>> {
-        match self {
-            Self::Unneeded => Ok(None),
-            Self::Host(staging) => staging.chunks()[number % 2].reinterpret(shape, wire).map(Some),
-            Self::Device(buffer) => buffer.reinterpret(shape, wire).map(Some),
-        }
+        let buffer = number.checked_rem(self.0.len()).map(|turn| &self.0[turn]);
+        buffer.map(|buffer| buffer.reinterpret(shape, wire)).transpose()
     }
 }
 
@@ -126,7 +130,7 @@ pub(super) unsafe fn relay(dst: End<'_>, src: End<'_>) -> Result<()> {
         from
     };
     let slab_bytes =
-        (leader.len().saturating_mul(wire.size()) / SLABS).clamp(LEAST_SLAB_BYTES, CHUNK_BYTES);
+        (leader.len().saturating_mul(wire.size()) / SLABS).clamp(LEAST_SLAB_BYTES, MOST_SLAB_BYTES);
 
     let mut buffers = None;
     let mut arrived: Option<(LayoutBuf, Tensor)> = None;
@@ -142,7 +146,10 @@ pub(super) unsafe fn relay(dst: End<'_>, src: End<'_>) -> Result<()> {
         // The first slab is the largest, and all memory is had before anything is written.
         let (inbox, outbox) = match &mut buffers {
             Some(buffers) => buffers,
-            none => none.insert((Buffers::new(dst, to, wire)?, Buffers::new(src, from, wire)?)),
+            none => {
+                let new = |end, slab| Buffers::new(end, queue, slab, wire);
+                none.insert((new(dst, to)?, new(src, from)?))
+            }
         };
         let (inbox, outbox) = (
             inbox.for_slab(number, to.layout.shape, wire)?,

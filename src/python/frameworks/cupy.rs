@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all};
 use crate::cuda::Stream;
 use crate::handover::Source;
 use crate::python::protocols::{Options, dlpack, interface};
-use crate::python::values::streams;
-use crate::{Device, DeviceKind, MAX_RANK, Strides, Target};
+use crate::python::values::{streams, typestr};
+use crate::{DType, Device, DeviceKind, MAX_RANK, Strides, Target};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "cupy",
@@ -32,7 +33,7 @@ pub(super) static PROFILE: Profile = Profile {
         },
         admit: admit_all,
         fallback: None,
-        deliver: Deliver::ByProtocol(deliver),
+        deliver: Deliver::OnStream(current_stream, empty, deliver),
     }),
     current_stream: Some(current_stream),
     ..Profile::USUAL
@@ -69,6 +70,18 @@ fn device_object(py: Python<'_>, device: Device) -> PyResult<Bound<'_, PyAny>> {
 fn current_stream(py: Python<'_>, device: Device) -> PyResult<Stream> {
     on_device(device_object(py, device)?, || {
         streams::of_object(&py.import("cupy.cuda")?.call_method0("get_current_stream")?)
+    })
+}
+
+fn empty<'py>(
+    py: Python<'py>,
+    shape: &[usize],
+    dtype: DType,
+    device: Device,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let Some(typestr) = typestr::typestr_of(dtype) else { return Ok(None) };
+    on_device(device_object(py, device)?, || {
+        py.import("cupy")?.call_method1("empty", (PyTuple::new(py, shape)?, typestr)).map(Some)
     })
 }
 

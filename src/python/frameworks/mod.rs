@@ -10,6 +10,7 @@ macro_rules! dtypes {
 mod profile;
 
 mod immutable;
+pub(super) mod lender;
 
 mod cupy;
 mod dgl;

@@ -11,6 +11,12 @@ use crate::{DType, Decision, Device, Request, Target, Tensor};
 /// Something done with one of a framework's arrays.
 type OfArray<T> = fn(&Bound<'_, PyAny>) -> PyResult<T>;
 
+pub(crate) type CurrentStream = fn(Python<'_>, Device) -> PyResult<Stream>;
+
+/// A contiguous array that is yet to be written, or `None` if that cannot be asked for.
+pub(crate) type Empty =
+    for<'py> fn(Python<'py>, &[usize], DType, Device) -> PyResult<Option<Bound<'py, PyAny>>>;
+
 pub(crate) struct Profile {
     /// The top-level package, which is also the name that `convert` takes.
     pub package: &'static str,
@@ -25,7 +31,7 @@ pub(crate) struct Profile {
     #[cfg_attr(not(feature = "extension"), expect(dead_code, reason = "an `In` knows its device"))]
     pub device_of: OfArray<Option<Device>>,
     /// The stream on which the framework now works on a CUDA device, if it can tell.
-    pub current_stream: Option<fn(Python<'_>, Device) -> PyResult<Stream>>,
+    pub current_stream: Option<CurrentStream>,
     /// Tells the framework that an array's elements have been written behind its back.
     pub note_write: Option<OfArray<()>>,
 }
@@ -136,24 +142,6 @@ impl Origin {
         }
     }
 
-    /// The stream on which the framework now works on `device`, if that has streams. One that cannot
-    /// tell is ordered against the legacy stream whenever we take a tensor from it.
-    pub(crate) fn current_stream(
-        &self,
-        py: Python<'_>,
-        device: Device,
-    ) -> PyResult<Option<Stream>> {
-        let device = device.for_copies();
-        if !device.has_streams() {
-            return Ok(None);
-        }
-        match (self.profile.and_then(|profile| profile.current_stream), self.exchange) {
-            (Some(ask), _) => ask(py, device).map(Some),
-            (None, Some((api, _))) => api.current_stream(py, device).map(Some),
-            (None, None) => Ok(Some(Stream::LEGACY)),
-        }
-    }
-
     /// Whether [`note_write`](Self::note_write) does anything.
     #[inline]
     #[cfg(feature = "extension")]
@@ -221,8 +209,9 @@ pub(crate) enum Deliver {
     With(Delivery),
     /// It calls `__dlpack__`, and names its stream there.
     ByProtocol(Delivery),
-    /// It can tell its current stream on a CUDA device.
-    OnStream(fn(Python<'_>, Device) -> PyResult<Stream>, Delivery),
+    /// It can tell its current stream on a GPU, and copies go into its own arrays there. Those need no
+    /// pool of ours, and its `record_stream` and graphs work on them, as they do not on foreign memory.
+    OnStream(CurrentStream, Empty, Delivery),
     /// A user's function is called with what the delivery makes. The host waits.
     #[cfg_attr(
         not(feature = "extension"),

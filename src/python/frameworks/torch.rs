@@ -4,11 +4,12 @@
 //! require gradients through, so all three are asked for here.
 
 use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::IntoPyDict;
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::copy::Encoding;
@@ -56,7 +57,7 @@ pub(super) static PROFILE: Profile = Profile {
         },
         admit,
         fallback: None,
-        deliver: Deliver::OnStream(current_stream, deliver),
+        deliver: Deliver::OnStream(current_stream, empty, deliver),
     }),
     device_of,
     current_stream: Some(current_stream),
@@ -353,14 +354,28 @@ fn note_write(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
 }
 
 fn current_stream(py: Python<'_>, device: Device) -> PyResult<Stream> {
-    // Its exchange API neither starts CUDA nor says plainly when it cannot.
-    let cuda = py.import(intern!(py, "torch.cuda"))?;
-    match Torch::get(py)?.exchange {
-        Some(api) if cuda.call_method0(intern!(py, "is_initialized"))?.is_truthy()? => {
-            api.current_stream(py, device)
-        }
-        _ => streams::of_object(&cuda.call_method1("current_stream", (device.index(),))?),
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    // Its exchange API neither starts CUDA nor says plainly when it cannot, so Python is asked first.
+    if let Some(api) = Torch::get(py)?.exchange.filter(|_| HAS_STARTED.load(Relaxed)) {
+        return api.current_stream(py, device);
     }
+    let cuda = py.import(intern!(py, "torch.cuda"))?;
+    let stream = cuda.call_method1(intern!(py, "current_stream"), (device.index(),))?;
+    HAS_STARTED.store(cuda.call_method0(intern!(py, "is_initialized"))?.is_truthy()?, Relaxed);
+    streams::of_object(&stream)
+}
+
+fn empty<'py>(
+    py: Python<'py>,
+    shape: &[usize],
+    dtype: DType,
+    device: Device,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let torch = py.import(intern!(py, "torch"))?;
+    let keywords = PyDict::new(py);
+    keywords.set_item(intern!(py, "dtype"), torch.getattr(dtype.to_string())?)?;
+    keywords.set_item(intern!(py, "device"), device.to_string())?;
+    torch.call_method(intern!(py, "empty"), (PyTuple::new(py, shape)?,), Some(&keywords)).map(Some)
 }
 
 fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {

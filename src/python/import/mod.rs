@@ -17,7 +17,7 @@ use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, nump
 use super::values::arguments;
 use super::values::errors::{not_a_producer, raise, refusal, with_operation_name};
 use super::values::nesting::Level;
-use super::work::{into_plain_tensor, order_import};
+use super::work::into_plain_tensor;
 use crate::handover::{Sharing, Source};
 use crate::{CopyMode, DType, Device, Request, Scalar, Tensor};
 
@@ -39,7 +39,7 @@ impl FromPyObject<'_, '_> for Tensor {
 /// A framework's tensor, a DLPack producer or a bare capsule.
 #[inline(always)]
 pub(super) fn producer(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    take(object, options, |object, _| Err(not_a_producer(object)))
+    take(object, options, |object, _, _| Err(not_a_producer(object)))
 }
 
 /// Anything that has elements: a producer, a buffer, an array interface, numbers or nested lists.
@@ -77,7 +77,7 @@ fn take_numpy(array: &Bound<'_, PyAny>) -> PyResult<Source> {
 fn take<T: From<Source>>(
     object: &Bound<'_, PyAny>,
     options: Options,
-    otherwise: fn(&Bound<'_, PyAny>, Options) -> PyResult<T>,
+    otherwise: fn(&Bound<'_, PyAny>, &Origin, Options) -> PyResult<T>,
 ) -> PyResult<T> {
     if let Ok(ours) = object.cast_exact::<PyTensor>() {
         return Ok(Source::from(ours.get().tensor().clone()).into());
@@ -100,15 +100,20 @@ fn take<T: From<Source>>(
             origin.take_by_dlpack(object, options)?
         }
         Some(Intake::Table(_)) if origin.is_customised => origin.take_by_dlpack(object, options)?,
-        None | Some(Intake::Table(_)) => return otherwise(object, options),
+        None | Some(Intake::Table(_)) => return otherwise(object, origin, options),
     };
-    ordered(source, options).map(T::from)
+    ordered(object, origin, source, options).map(T::from)
 }
 
 #[inline(always)]
-fn ordered(source: Source, options: Options) -> PyResult<Source> {
-    if source.tensor.device().has_streams() {
-        order_import(&source, options.stream)?;
+fn ordered(
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    source: Source,
+    options: Options,
+) -> PyResult<Source> {
+    if source.tensor.device() != Device::CPU {
+        origin.order_import(object, &source, options.stream)?;
     }
     Ok(source)
 }
@@ -123,7 +128,8 @@ fn take_stand_in<'py>(
     let take = |options| {
         let stand_in = stand_in(object)?;
         if stand_in.is_instance(&object.get_type())? && stand_in.hasattr("__dlpack__")? {
-            return ordered(dlpack::take(&stand_in, options)?, options);
+            let source = dlpack::take(&stand_in, options)?;
+            return ordered(&stand_in, Origin::of(&stand_in)?, source, options);
         }
         array_like(&stand_in, options)
     };
@@ -136,11 +142,15 @@ fn take_stand_in<'py>(
     source
 }
 
-fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+fn without_dlpack(
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+) -> PyResult<Source> {
     let _level = Level::enter("array methods")?;
     // `str` and `bytes` are sequences too, and so is many an array, so other sequences come last.
     if !nested::is_plain_value(object)
-        && let Some(source) = by_other_protocols(object, options)?
+        && let Some(source) = by_other_protocols(object, origin, options)?
     {
         return Ok(source);
     }
@@ -148,19 +158,23 @@ fn without_dlpack(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Sourc
 }
 
 /// `None` if the object has none of them.
-fn by_other_protocols(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
+fn by_other_protocols(
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+) -> PyResult<Option<Source>> {
     let (py, host_interface) = (object.py(), intern!(object.py(), "__array_interface__"));
     let checked = |reason, take: &dyn Fn() -> PyResult<Source>| {
         let source = take()?;
         let matters = options.copies != Copies::Allowed || source.dtype() == DType::BOOL;
         PyResult::Ok(if matters { unless_copied(source, reason, take) } else { source })
     };
-    let source = if let Some(Intake::Table(library)) = Origin::of(object)?.intake {
+    let source = if let Some(Intake::Table(library)) = origin.intake {
         tables::take(object, library, options)?
     } else if object.is_instance_of::<PyString>() {
         return Err(refusal("DLPack cannot describe a string; encode it as bytes first"));
     } else if let Some(description) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
-        ordered(interface::take_cuda(object, &description)?, options)?
+        ordered(object, origin, interface::take_cuda(object, &description)?, options)?
     } else if buffer::is_buffer(object) {
         checked("the object's buffer is a copy", &|| buffer::take(object))?
     } else if let Some(description) = object.getattr_opt(host_interface)? {

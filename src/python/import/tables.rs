@@ -10,7 +10,7 @@ use crate::handover::Source;
 use crate::python::frameworks::Tables;
 use crate::python::protocols::{Copies, Options};
 use crate::python::values::errors::refusal;
-use crate::python::work::run_ordered;
+use crate::python::work::run_on;
 use crate::{DType, DTypeKind, Device, Index, Scalar, Tensor};
 
 fn has_nan(dtype: DType) -> bool {
@@ -39,7 +39,7 @@ fn gathered(py: Python<'_>, columns: &[Bound<'_, PyAny>], dtype: DType) -> PyRes
         py.check_signals()?;
         let values =
             array_method::take(column, Options { dtype: Some(dtype), ..Options::default() })?;
-        run_ordered(py, values.tensor.nbytes(), &[], Device::CPU, || {
+        run_on(py, values.tensor.nbytes(), Device::CPU, || {
             let index = [Index::Ellipsis, position.into()];
             frame.get_mut()?.slice(&index)?.assign(&values.tensor, values.encoding)
         })?;

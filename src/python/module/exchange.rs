@@ -76,8 +76,11 @@ fn from_dlpack_elsewhere(
         )));
     }
     let stream = stream.filter(|_| from.has_streams() || to.has_streams());
+    // A producer that works on that very stream, or was given it, has left nothing to order.
+    let is_ready = from == to
+        && source.stream.is_some_and(|ours| Some(ours.as_raw().addr() as isize) == number);
     let result = on_stream(stream, || imported(x, source, request))?;
-    if number.is_some() {
+    if number.is_some() && !is_ready {
         order_export(x.py(), result.tensor(), number)?;
     }
     Ok(result)

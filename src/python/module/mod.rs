@@ -16,7 +16,7 @@ use super::values::dtype::PyDType;
 use super::values::errors::{
     BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, NOT_IN_PLACE, raise, with_operation_name,
 };
-use super::work::{Signals, into_plain_tensor, on_stream, run_ordered};
+use super::work::{Signals, into_plain_tensor, make_from, on_stream, run_on};
 use super::{capi, import, owner, sharing, siblings};
 use crate::allocate::Placement;
 use crate::storage::Contents;
@@ -51,7 +51,7 @@ fn allocate(
         _ => {}
     }
     let placement = Placement::new(dtype, device);
-    run_ordered(py, 0, &[], device, || placement.allocate(&shape, contents))
+    run_on(py, 0, device, || placement.allocate(&shape, contents))
 }
 
 /// A contiguous tensor whose elements are yet to be written.
@@ -133,7 +133,7 @@ fn concat(
             parts.iter().fold(0usize, |bytes, (part, _)| bytes.saturating_add(part.nbytes()));
         let join = || copy::concat(&parts, axis, device);
         on_stream(stream, || {
-            run_ordered(tensors.py(), bytes, &sources, device.unwrap_or(Device::CPU), join)
+            make_from(tensors.py(), bytes, &sources, device.unwrap_or(Device::CPU), join)
         })
     })
 }
@@ -154,7 +154,8 @@ fn compare(
     let bytes = sides[0].0.nbytes().saturating_mul(sides[1].0.len());
     let mut signals = Signals::default();
     let work = || copy::allclose(sides, tolerance, || signals.allow_more());
-    let result = run_ordered(a.py(), bytes, &sources, Device::CPU, work);
+    let device = Some(sides[0].0.device()).filter(|first| first.has_streams());
+    let result = run_on(a.py(), bytes, device.unwrap_or(sides[1].0.device()), work);
     signals.into_result().and(result)
 }
 

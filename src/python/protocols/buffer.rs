@@ -15,7 +15,7 @@ use crate::handover::Source;
 use crate::python::owner;
 use crate::python::values::errors::refusal;
 use crate::python::values::typestr;
-use crate::python::work::run_ordered;
+use crate::python::work::run_on;
 use crate::{DType, Device, Error, ErrorKind, Tensor};
 
 pub(crate) fn is_buffer(object: &Bound<'_, PyAny>) -> bool {
@@ -90,6 +90,7 @@ pub(crate) unsafe fn fill(
     unsafe { (*view).obj = ptr::null_mut() };
     let asks = |flag| flags & flag == flag;
     tensor.require_host()?;
+    tensor.block.note_export();
     let dtype = tensor.dtype();
     let format = match typestr::format_of(dtype) {
         _ if dtype.is_packed() => None,
@@ -162,9 +163,7 @@ pub(crate) fn to_bytes<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<
         )
         .map_err(|_| Error::from(ErrorKind::OutOfMemory { bytes: nbytes, device: Device::CPU }))?;
         let data = AtomicPtr::new(ffi::PyBytes_AsString(bytes.as_ptr()).cast());
-        run_ordered(py, nbytes, &[], tensor.device(), || {
-            tensor.copy_to_raw(data.into_inner(), nbytes)
-        })?;
+        run_on(py, nbytes, tensor.device(), || tensor.copy_to_raw(data.into_inner(), nbytes))?;
         Ok(bytes)
     }
 }

@@ -38,6 +38,7 @@ fn stream_keyword(
             stream.map(streams::from_number).transpose()?;
             Some(stream.or(Some(1)))
         }
+        Some(DeviceKind::Rocm) => Some(stream.map(streams::on_rocm).transpose()?),
         _ if device.is_some_and(Device::is_host_accessible) => None,
         Some(_) => Some(stream),
         None => stream.map(Some),
@@ -184,7 +185,8 @@ pub(crate) fn export<'py>(
     let is_plain = stream.is_none()
         && dl_device.is_none()
         && copy != Some(true)
-        && !tensor.device().has_streams();
+        && !tensor.device().has_streams()
+        && tensor.device().kind() != DeviceKind::Rocm;
     match is_versioned {
         true if is_plain => capsule::versioned(py, tensor.clone()),
         false if is_plain && !tensor.is_readonly() => capsule::legacy(py, tensor.clone()),

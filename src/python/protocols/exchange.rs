@@ -17,9 +17,9 @@ use crate::dlpack::Dialect;
 use crate::ffi::{self, DLDevice, DLDeviceType, DLManagedTensorVersioned, DLTensor, DlpackFlags};
 use crate::handover::Source;
 use crate::layout::checked_size;
-use crate::python::owner;
 use crate::python::values::errors::{raise, refusal};
 use crate::python::work::order_export;
+use crate::python::{owner, work_stream};
 use crate::storage::{Callback, Owner};
 use crate::{DType, Device, DeviceKind, ErrorKind, Tensor};
 
@@ -138,6 +138,11 @@ impl ExchangeApi {
             _ => return Ok(None),
         };
         Ok(Some(Source { stream, ..source }))
+    }
+
+    /// The same number for all types that share the table.
+    pub(crate) fn identity(self) -> usize {
+        ptr::from_ref(self.0).addr()
     }
 
     /// Whether [`give_to`](Self::give_to) can work.
@@ -295,8 +300,11 @@ unsafe extern "C" fn export<Class: Exchanged>(
         // SAFETY: the slot's contract: a live object and a place for the result.
         unsafe {
             let tensor = Class::tensor_of(Borrowed::from_ptr(py, object.cast()))?;
-            // The consumer will work on what we say is our current stream.
-            order_export(py, &tensor, None)?;
+            match tensor.device().kind() {
+                DeviceKind::Cuda => work_stream::order_export(&tensor)?,
+                // The consumer may read these from the host, or on the default stream.
+                _ => order_export(py, &tensor, None)?,
+            }
             out.write(tensor.into_dlpack().as_ptr());
         }
         Ok(())
@@ -315,7 +323,9 @@ unsafe extern "C" fn import<Class: Exchanged>(
             owner::watch_for_exit(py)
                 .inspect_err(|_| DLManagedTensorVersioned::DELETE(managed.as_ptr().cast()))?;
             let tensor = capsule::take_over(py, managed, None)?;
-            tensor.arrived_on(Stream::LEGACY)?;
+            if tensor.device().has_streams() {
+                tensor.arrived_on(work_stream::join(&tensor)?)?;
+            }
             out.write(Class::object_for(py, tensor)?.into_ptr().cast());
         }
         Ok(())
@@ -350,9 +360,20 @@ unsafe extern "C" fn allocate(
     -1
 }
 
-/// dlbridge has no current stream of its own. Its exports are ordered on the default one.
-unsafe extern "C" fn current_work_stream(_: DLDeviceType, _: i32, out: *mut *mut c_void) -> c_int {
+unsafe extern "C" fn current_work_stream(
+    device_type: DLDeviceType,
+    device_id: i32,
+    out: *mut *mut c_void,
+) -> c_int {
     // SAFETY: the slot's contract: a place for the result.
-    unsafe { out.write(ptr::null_mut()) };
-    0
+    let give = |stream| unsafe { out.write(stream) };
+    give(ptr::null_mut());
+    match Device::try_from(DLDevice { device_type, device_id }) {
+        Ok(device) if device.kind() == DeviceKind::Cuda => slot(|_| {
+            let stream = work_stream::answer(device)?;
+            give(if stream == Stream::LEGACY { ptr::null_mut() } else { stream.as_raw() });
+            Ok(())
+        }),
+        _ => 0,
+    }
 }

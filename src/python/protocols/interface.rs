@@ -127,6 +127,13 @@ pub(crate) fn take_host<'py>(
     }
 }
 
+/// The stream on which the producer of this CUDA array interface works, if it names one.
+pub(crate) fn stream_in(description: &Bound<'_, PyAny>) -> PyResult<Option<Stream>> {
+    let Some(stream) = entry(description.cast()?, "stream")? else { return Ok(None) };
+    // The interface forbids 0, but numba writes it for the default stream.
+    streams::from_number(Some(streams::number(&stream)?).filter(|&number| number != 0).unwrap_or(1))
+}
+
 pub(crate) fn take_cuda<'py>(
     object: &Bound<'py, PyAny>,
     description: &Bound<'py, PyAny>,
@@ -134,11 +141,7 @@ pub(crate) fn take_cuda<'py>(
     let interface = Interface::parse(description)?;
     let (data, readonly) =
         Interface::pointer(&interface.entry("data")?.ok_or_else(|| malformed("has no data"))?)?;
-    let stream = interface
-        .entry("stream")?
-        .map(|stream| streams::from_number(streams::number(&stream)?))
-        .transpose()?
-        .flatten();
+    let stream = stream_in(description)?;
     // The interface names no device, and an empty array has no address to ask the driver about.
     let device =
         if data.is_null() { Device::cuda(0) } else { cuda::residence_of(data.addr())?.device };
@@ -188,6 +191,7 @@ fn describe<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyDict
     let byte_strides =
         tensor.strides().iter().map(|stride| stride.wrapping_mul(dtype.size() as isize));
     let address = if tensor.is_empty() { 0 } else { tensor.data_ptr().expose_provenance() };
+    tensor.block.note_export();
     let description = PyDict::new(py);
     description.set_item("version", 3)?;
     description.set_item("shape", PyTuple::new(py, tensor.shape())?)?;

@@ -41,6 +41,17 @@ pub(crate) fn from_number(number: isize) -> PyResult<Option<Stream>> {
     }
 }
 
+/// The array API number of a ROCm stream. [`number`] gives 1 for a default one, which is 0 there.
+pub(crate) fn on_rocm(number: isize) -> PyResult<isize> {
+    match number {
+        1 => Ok(0),
+        UNORDERED | 0 | 3.. => Ok(number),
+        _ => Err(raise::<PyValueError>(format!(
+            "{number} is not a ROCm stream; pass 0 for the default stream, or a handle"
+        ))),
+    }
+}
+
 /// The stream of a framework's stream object.
 pub(crate) fn of_object(object: &Bound<'_, PyAny>) -> PyResult<Stream> {
     Ok(from_number(number(object)?)?.unwrap_or(Stream::LEGACY))

@@ -220,7 +220,12 @@ impl Block {
     }
 
     pub(crate) fn pending(&self) -> &Pending {
-        self.root().header().pending.get_or_init(Box::default)
+        let root = self.root();
+        root.header().pending.get_or_init(|| {
+            let (low, high) = root.layout().span().unwrap_or_default();
+            let items = high.abs_diff(low).saturating_add(1);
+            Box::new(Pending::new(items.saturating_mul(root.header().dtype.bits()) / 8))
+        })
     }
 
     #[inline]
@@ -253,14 +258,30 @@ impl Block {
     /// Gives this reference to a consumer, who returns it by calling the deleter.
     #[inline]
     pub(crate) fn into_versioned(self) -> NonNull<DLManagedTensorVersioned> {
+        self.note_export();
         ManuallyDrop::new(self).0.cast()
     }
 
     /// Like [`into_versioned`](Self::into_versioned), for the legacy ABI.
     #[inline]
     pub(crate) fn into_legacy(self) -> NonNull<DLManagedTensor> {
+        self.note_export();
+        self.into_handle()
+    }
+
+    /// The legacy struct, for a caller who goes on telling us of its GPU work.
+    #[inline]
+    pub(crate) fn into_handle(self) -> NonNull<DLManagedTensor> {
         // SAFETY: the offset is inside the header.
-        unsafe { self.into_versioned().byte_add(LEGACY_OFFSET).cast() }
+        unsafe { ManuallyDrop::new(self).0.byte_add(LEGACY_OFFSET).cast() }
+    }
+
+    /// Notes that another library gets the memory, and may use it on any stream.
+    #[inline]
+    pub(crate) fn note_export(&self) {
+        if let Some(pending) = self.pending_if_any() {
+            pending.note_export();
+        }
     }
 
     /// Takes the reference back if `managed` is one of our blocks. An altered copy of one is not.

@@ -17,7 +17,7 @@ use crate::Device;
 use crate::allocate::Placement;
 use crate::handover::Source;
 use crate::python::protocols::Options;
-use crate::python::work::run_ordered;
+use crate::python::work::run_on;
 use crate::storage::Contents;
 
 pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
@@ -34,9 +34,8 @@ pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResu
 
     let placement = Placement::new(survey.dtype(wanted)?, survey.device.unwrap_or(Device::CPU));
     let shape = outline.shape.clone();
-    let whole = run_ordered(py, 0, &[], placement.device, || {
-        placement.allocate(&shape, Contents::Uninitialized)
-    })?;
+    let whole =
+        run_on(py, 0, placement.device, || placement.allocate(&shape, Contents::Uninitialized))?;
     let mut writer = Writer::new(py, whole.with_shape(&[whole.len()])?, reader.met_plain_number);
     reader.keeps = false;
     reader.walk(object, &mut outline, 0, &mut |leaf| writer.take(leaf))?;

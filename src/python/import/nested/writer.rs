@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::reader::Leaf;
 use crate::copy::check_integer_fits;
 use crate::handover::Source;
-use crate::python::work::{into_plain_tensor, run_ordered};
+use crate::python::work::{fill_new, into_plain_tensor};
 use crate::{Complex, DType, Device, Request, Scalar, Tensor};
 
 /// Writes leaves to a flat tensor, one after another.
@@ -81,12 +81,8 @@ impl<'py> Writer<'py> {
         let range = self.written..self.written + source.tensor.len();
         self.written = range.end;
         let place = self.result.slice(&[range.into()])?.with_shape(source.tensor.shape())?;
-        let (sources, device) = ([source], place.device());
-        run_ordered(self.py, place.nbytes(), &sources, device, || {
-            let Source { tensor: values, encoding, .. } = &sources[0];
-            // SAFETY: the result is new, and nothing reads it before it is whole.
-            unsafe { place.assume_exclusive() }?.assign(values, *encoding)
-        })
+        // SAFETY: the result is new, and nothing reads it before it is whole.
+        unsafe { fill_new(self.py, &place, source) }
     }
 
     #[inline]

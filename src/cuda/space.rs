@@ -1,0 +1,81 @@
+//! The kinds of memory that the driver allocates for us.
+
+use std::ptr;
+
+use super::context::Context;
+use super::driver::{call, code};
+use crate::{Device, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Space {
+    Device(u32),
+    Pinned,
+}
+
+impl Space {
+    pub(crate) fn device(self) -> Device {
+        match self {
+            Self::Device(ordinal) => Device::cuda(ordinal as u16),
+            Self::Pinned => Device::PINNED,
+        }
+    }
+
+    pub(super) fn context(self) -> Result<&'static Context> {
+        match self {
+            Self::Device(ordinal) => Context::of(ordinal),
+            Self::Pinned => Context::any(),
+        }
+    }
+
+    /// Waits for all work that could use such memory. That breaks any graph capture beside it.
+    pub(super) fn synchronize(self) -> Result<()> {
+        let contexts =
+            if self == Self::Pinned { Context::active()? } else { vec![self.context()?] };
+        contexts.iter().try_for_each(|context| context.enter()?.synchronize())
+    }
+
+    /// The address of a new block, or `None` if the driver is out of memory.
+    pub(super) fn request(self, size: usize) -> Result<Option<usize>> {
+        /// Pinned for every device, not only the current one.
+        const PORTABLE: u32 = 1;
+        let current = self.context()?.enter()?;
+        let (driver, mut on_device, mut on_host) = (current.driver(), 0, ptr::null_mut());
+        // SAFETY: the outputs are ours.
+        let (call, result, address) = unsafe {
+            match self {
+                Self::Device(_) => (
+                    "cuMemAlloc",
+                    (driver.api.cuMemAlloc_v2)(&mut on_device, size),
+                    on_device as usize,
+                ),
+                Self::Pinned => (
+                    "cuMemHostAlloc",
+                    (driver.api.cuMemHostAlloc)(&mut on_host, size, PORTABLE),
+                    on_host.expose_provenance(),
+                ),
+            }
+        };
+        match result {
+            code::OUT_OF_MEMORY => Ok(None),
+            _ => driver.check(call, result).map(|()| Some(address)),
+        }
+    }
+
+    /// # Safety
+    /// The block must have come from [`request`](Self::request), and be of no more use to anyone.
+    pub(super) unsafe fn free(self, address: usize) -> Result<()> {
+        let current = self.context()?.enter()?;
+        // SAFETY: this is the call that matches the request, and the caller gives the block up.
+        unsafe {
+            match self {
+                Self::Device(_) => call!(current.driver(), cuMemFree_v2(address as u64)),
+                Self::Pinned => {
+                    call!(
+                        current.driver(),
+                        cuMemFreeHost(ptr::with_exposed_provenance_mut(address))
+                    )
+                }
+            }
+        }
+    }
+}

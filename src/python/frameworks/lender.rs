@@ -1,0 +1,185 @@
+//! The frameworks as lenders of GPU memory: how each is asked for its stream.
+
+use std::sync::Arc;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::profile::{CurrentStream, Origin};
+use crate::cuda::{Lender, Stream};
+use crate::handover::Source;
+use crate::python::owner::{self, Held};
+use crate::python::protocols::exchange::ExchangeApi;
+use crate::python::protocols::{Options, dlpack, interface};
+use crate::python::values::nesting::Level;
+use crate::python::values::streams;
+use crate::python::work_stream;
+use crate::{Device, DeviceKind, Error, Result, Tensor};
+
+pub(crate) enum Teller {
+    Profile(CurrentStream),
+    Exchange(ExchangeApi),
+    /// A tensor of another copy of this crate, whose table answers for the one it has last given out.
+    Sibling(ExchangeApi, Held),
+    /// An array of no known framework, which may name its stream in the CUDA array interface.
+    Array(Held, Device),
+    /// A framework that never tells.
+    Silent,
+}
+
+impl Teller {
+    /// For `object`, whose origin this is, and whose memory is on `device`.
+    pub(crate) fn of(object: &Bound<'_, PyAny>, origin: &Origin, device: Device) -> Self {
+        match (origin.profile.map(|profile| profile.current_stream), origin.exchange) {
+            (Some(Some(ask)), _) => Self::Profile(ask),
+            (_, Some((api, "dlbridge"))) => Self::Sibling(api, Held::new(object)),
+            (_, Some((api, _))) => Self::Exchange(api),
+            (None, None) => Self::Array(Held::new(object), device.for_copies()),
+            (Some(None), None) => Self::Silent,
+        }
+    }
+
+    pub(crate) fn ask(&self, py: Python<'_>, device: Device) -> PyResult<Option<Stream>> {
+        let device = device.for_copies();
+        Ok(match self {
+            Self::Array(array, home) if *home == device => {
+                let describe = || {
+                    let _level = Level::enter("array interfaces")?;
+                    let name = intern!(py, "__cuda_array_interface__");
+                    array.bind(py).getattr_opt(name)?.map_or(Ok(None), |d| interface::stream_in(&d))
+                };
+                // It may have come by DLPack, with a data type that the interface has no name for.
+                describe().ok().flatten()
+            }
+            _ if device.is_host_accessible() => None,
+            Self::Profile(ask) => Some(ask(py, device)?),
+            Self::Exchange(api) => Some(api.current_stream(py, device)?),
+            Self::Sibling(api, tensor) => {
+                api.take_from(&tensor.bind(py))?;
+                Some(api.current_stream(py, device)?)
+            }
+            Self::Array(..) | Self::Silent => None,
+        })
+    }
+}
+
+fn failure(what: &str, error: &PyErr) -> Error {
+    Error::not_exchangeable(format!(
+        "the tensor's framework could not {what} ({error}); mend that, or import the array again"
+    ))
+}
+
+impl Lender for Teller {
+    fn stream(&self, device: Device) -> Result<Option<Stream>> {
+        let ask = |py: Python<'_>| {
+            self.ask(py, device).map_err(|error| failure("tell its stream", &error))
+        };
+        owner::if_python_thread(ask).unwrap_or(Ok(None))
+    }
+
+    fn framework(&self) -> Option<usize> {
+        match *self {
+            Self::Profile(ask) => Some(ask as usize),
+            Self::Exchange(api) => Some(api.identity()),
+            Self::Silent => Some(0),
+            Self::Sibling(..) | Self::Array(..) => None,
+        }
+    }
+
+    fn note_kernel(&self, stream: Stream, has_written: bool) -> Result<bool> {
+        let Self::Sibling(_, tensor) = self else { return Ok(false) };
+        // The tensors of earlier releases have no such method.
+        let tell =
+            |py: Python<'_>| match tensor.bind(py).getattr_opt(intern!(py, "_note_kernel"))? {
+                Some(method) => method.call1((stream.as_raw().addr(), has_written)).map(|_| true),
+                None => Ok(false),
+            };
+        let told = owner::if_python_thread(|py| {
+            tell(py).map_err(|error| failure("note a kernel", &error))
+        });
+        told.unwrap_or(Ok(false))
+    }
+}
+
+/// An array on ROCm, which orders a stream whenever it is exported for it.
+struct RocmProducer(Held);
+
+impl Lender for RocmProducer {
+    fn stream(&self, _: Device) -> Result<Option<Stream>> {
+        Ok(None)
+    }
+
+    fn framework(&self) -> Option<usize> {
+        None
+    }
+
+    fn order_before(&self, stream: Option<isize>) -> Result<bool> {
+        let export = |py: Python<'_>| {
+            let options = Options { stream, ..Options::default() };
+            dlpack::take(&self.0.bind(py), options)
+                .map_err(|error| failure("order a stream", &error))
+        };
+        Ok(owner::if_python_thread(export).transpose()?.is_some())
+    }
+}
+
+/// Notes that `tensor` is in memory that `lender` has just allocated on `stream`. Such an allocator
+/// gives it only to later work on that stream, so what that stream waits for cannot be overtaken.
+pub(crate) fn note_allocation(tensor: &Tensor, lender: &Arc<dyn Lender>, stream: Stream) {
+    tensor.block.pending().add_lender(lender);
+    if tensor.device().kind() == DeviceKind::Cuda {
+        tensor.block.pending().set_reused_on(stream);
+    }
+}
+
+impl Origin {
+    /// Whether its memory is from an allocator that keeps to the order of the stream that it tells.
+    /// The two that only wrap others' tensors cannot vouch for that.
+    pub(crate) fn reuses_in_stream_order(&self) -> bool {
+        self.profile.map_or(self.exchange.is_some(), |profile| profile.current_stream.is_some())
+    }
+
+    /// Notes where a GPU tensor that has just been taken from `object` is ready, and whom to ask later.
+    /// `consumer` is the number of the stream that the importer has named.
+    #[cold]
+    pub(crate) fn order_import(
+        &self,
+        object: &Bound<'_, PyAny>,
+        source: &Source,
+        consumer: Option<isize>,
+    ) -> PyResult<()> {
+        let (tensor, device) = (&source.tensor, source.tensor.device());
+        if device.kind() == DeviceKind::Rocm
+            && object.hasattr(intern!(object.py(), "__dlpack__"))?
+        {
+            let producer: Arc<dyn Lender> = Arc::new(RocmProducer(Held::new(object)));
+            tensor.block.pending().add_lender(&producer);
+        }
+        if !device.has_streams() {
+            return Ok(());
+        }
+        let consumer = consumer.map(streams::from_number).transpose()?;
+        // DLPack has no stream for pinned memory.
+        if source.stream.is_none() && device.kind() == DeviceKind::CudaHost {
+            return Ok(());
+        }
+        // One of our own tensors may have come back, and a capsule speaks for nobody.
+        let is_new = tensor.block.pending_if_any().is_none();
+        if !object.is_exact_instance_of::<pyo3::types::PyCapsule>() {
+            let lender: Arc<dyn Lender> = Arc::new(Teller::of(object, self, device));
+            match source.stream.filter(|_| is_new && self.reuses_in_stream_order()) {
+                Some(stream) => note_allocation(tensor, &lender, stream),
+                None if is_new || lender.framework().is_some() => {
+                    tensor.block.pending().add_lender(&lender)
+                }
+                None => {}
+            }
+            work_stream::follow(&lender, device);
+        }
+        // A consumer that passes -1 orders its own work.
+        if consumer != Some(None) {
+            tensor.arrived_on(source.stream.or(consumer.flatten()).unwrap_or(Stream::LEGACY))?;
+        }
+        Ok(())
+    }
+}
