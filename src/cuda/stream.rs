@@ -59,6 +59,7 @@ impl Stream {
 
     /// Like [`scope`](Self::scope) for a stream that the user did not name. It yields to one that
     /// was named, and copies with the host stay blocking.
+    #[cfg(feature = "python")]
     pub(crate) fn suggest<T>(self, work: impl FnOnce() -> T) -> T {
         if Self::is_named() { work() } else { self.choose(false, work) }
     }
