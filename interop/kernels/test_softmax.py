@@ -4,12 +4,12 @@ import importlib
 import os
 import runpy
 import sys
-import threading
 
 import numpy as np
 import pytest
 from extensions import EXAMPLES, example, run
 from frameworks import is_installed
+from support import releases_the_gil
 
 import dlbridge
 
@@ -113,22 +113,8 @@ def test_bad_arguments_say_what_is_wrong_and_write_nothing(softmax):
 
 
 def test_the_gil_is_released(softmax):
-    x, go, ran = np.zeros((64, 64), np.float32), threading.Event(), []
-    softmax(x)
-    interval = sys.getswitchinterval()
-    # With this interval, the other thread runs only if this one gives the GIL up.
-    sys.setswitchinterval(1000)
-    try:
-        other = threading.Thread(target=lambda: ran.append(go.wait()))
-        other.start()
-        go.set()
-        for _ in range(10_000):
-            if not ran:
-                softmax(x)
-        assert ran
-    finally:
-        sys.setswitchinterval(interval)
-        other.join()
+    x = np.zeros((64, 64), np.float32)
+    assert releases_the_gil(lambda: softmax(x))
 
 
 def test_the_manual_shows_these_kernels():

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 
@@ -46,6 +47,25 @@ def eventually(condition):
         gc.collect()
         time.sleep(0.01)
     return False
+
+
+def releases_the_gil(operation):
+    go, ran = threading.Event(), []
+    operation()
+    interval = sys.getswitchinterval()
+    # With this interval, the other thread runs only if this one gives the GIL up.
+    sys.setswitchinterval(1000)
+    try:
+        other = threading.Thread(target=lambda: ran.append(go.wait()))
+        other.start()
+        go.set()
+        for _ in range(10_000):
+            if not ran:
+                operation()
+        return bool(ran)
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
 
 
 def peak_growth(setup, statement, modules="numpy"):

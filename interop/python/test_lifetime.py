@@ -3,14 +3,13 @@
 import os
 import pickle
 import sys
-import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from frameworks import TARGETS, usable
-from support import assert_same, run_python
+from support import assert_same, releases_the_gil, run_python
 
 import dlbridge
 
@@ -156,22 +155,8 @@ def test_copies_work_in_a_child_forked_after_the_pool_was_used():
     ],
 )
 def test_large_work_releases_the_gil(operation):
-    tensor, go, ran = dlbridge.zeros((1024, 1024)), threading.Event(), []
-    operation(tensor)
-    interval = sys.getswitchinterval()
-    # With this interval, the other thread runs only if this one gives the GIL up.
-    sys.setswitchinterval(1000)
-    try:
-        other = threading.Thread(target=lambda: ran.append(go.wait()))
-        other.start()
-        go.set()
-        for _ in range(1000):
-            if not ran:
-                operation(tensor)
-        assert ran
-    finally:
-        sys.setswitchinterval(interval)
-        other.join()
+    tensor = dlbridge.zeros((1024, 1024))
+    assert releases_the_gil(lambda: operation(tensor))
 
 
 def test_threads_copy_at_once():

@@ -133,6 +133,15 @@ def test_a_producer_that_returns_another_capsule_is_refused():
         dlbridge.from_dlpack(Producer(lambda: dlbridge.Tensor.__dlpack_c_exchange_api__))
 
 
+def test_an_array_method_that_imports_its_object_hits_the_recursion_limit():
+    class Loop:
+        def __array__(self, dtype=None, copy=None):
+            return dlbridge.convert(self, "numpy")
+
+    with pytest.raises(RecursionError, match="array methods lead to each other"):
+        dlbridge.asarray(Loop())
+
+
 def test_a_producer_that_imports_itself_hits_the_recursion_limit():
     producer = Producer(lambda: dlbridge.from_dlpack(producer).__dlpack__())
     with pytest.raises(RecursionError):
