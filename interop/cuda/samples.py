@@ -1,7 +1,7 @@
 """Values that show a wrong stride, a missing wait or stale memory."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 SHAPE = ROWS, COLUMNS = 24, 80
 NBYTES = ROWS * COLUMNS * 4
@@ -14,7 +14,7 @@ def fresh_values() -> NDArray[np.float32]:
     return (_generator.permutation(ROWS * COLUMNS) + 1).astype(np.float32).reshape(SHAPE)
 
 
-def zeros_except(key: tuple[slice, ...], values: object) -> NDArray[np.float32]:
+def zeros_except(key: tuple[slice, ...], values: ArrayLike) -> NDArray[np.float32]:
     expected = np.zeros(SHAPE, np.float32)
     expected[key] = values
     return expected
