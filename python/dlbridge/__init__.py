@@ -23,6 +23,7 @@ from ._native import (
     register,
     release_cached_memory,
     set_num_threads,
+    stack,
     zeros,
 )
 
@@ -30,6 +31,7 @@ from ._native import (
 from ._native import _AxisError as _AxisError
 from ._native import _NotAProducerError as _NotAProducerError
 from ._native import _NotInPlaceError as _NotInPlaceError
+from ._tree import convert_tree
 
 __all__ = [
     "CopyRequiredError",
@@ -43,6 +45,7 @@ __all__ = [
     "asarray",
     "concat",
     "convert",
+    "convert_tree",
     "empty",
     "explain",
     "framework_of",
@@ -53,6 +56,7 @@ __all__ = [
     "register",
     "release_cached_memory",
     "set_num_threads",
+    "stack",
     "zeros",
 ]
 

@@ -1,7 +1,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import EllipsisType, ModuleType
-from typing import Any, ClassVar, Literal, SupportsIndex, TypeAlias, final
+from typing import Any, ClassVar, Literal, SupportsIndex, TypeAlias, TypeVar, final, overload
 
 from typing_extensions import Buffer, CapsuleType, Never, Self
 
@@ -13,9 +13,11 @@ __all__ = [
     "Explanation",
     "Tensor",
     "_AxisError",
+    "_Converter",
     "_NotAProducerError",
     "_NotInPlaceError",
     "__version__",
+    "_is_tensor",
     "_open_shared",
     "_unpickle",
     "allclose",
@@ -32,6 +34,7 @@ __all__ = [
     "register",
     "release_cached_memory",
     "set_num_threads",
+    "stack",
     "zeros",
 ]
 __version__: str
@@ -44,6 +47,7 @@ _DeviceLike: TypeAlias = object
 _StreamLike: TypeAlias = object
 _Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
+_Out = TypeVar("_Out")
 
 class CopyRequiredError(BufferError, ValueError): ...
 class CudaError(RuntimeError, BufferError): ...
@@ -71,6 +75,21 @@ class Explanation:
     def copies(self) -> bool: ...
     @property
     def reason(self) -> str: ...
+
+@final
+class _Converter:
+    def __new__(
+        cls,
+        to: str | ModuleType | None,
+        like: object,
+        floats: _DTypeLike | None,
+        device: _DeviceLike | None,
+        copy: bool | None,
+        contiguous: bool,
+        narrow: bool,
+        /,
+    ) -> Self: ...
+    def __call__(self, x: object, /) -> Any: ...
 
 @final
 class Tensor:
@@ -185,6 +204,8 @@ def convert(
     device: _DeviceLike | None = None,
     copy: bool | None = None,
     allow_readonly: bool = False,
+    contiguous: bool = False,
+    narrow: bool = False,
 ) -> Any: ...
 def explain(
     x: _ArrayLike,
@@ -195,6 +216,8 @@ def explain(
     device: _DeviceLike | None = None,
     copy: bool | None = None,
     allow_readonly: bool = False,
+    contiguous: bool = False,
+    narrow: bool = False,
 ) -> Explanation: ...
 def framework_of(x: object, /) -> str | None: ...
 def register(
@@ -236,13 +259,46 @@ def frombytes(
     device: _DeviceLike | None = None,
     stream: _StreamLike | None = None,
 ) -> Tensor: ...
+@overload
 def concat(
     tensors: Iterable[_ArrayLike],
     axis: int = 0,
     *,
+    dtype: _DTypeLike | None = None,
     device: _DeviceLike | None = None,
+    out: None = None,
     stream: _StreamLike | None = None,
 ) -> Tensor: ...
+@overload
+def concat(
+    tensors: Iterable[_ArrayLike],
+    axis: int = 0,
+    *,
+    dtype: _DTypeLike | None = None,
+    device: _DeviceLike | None = None,
+    out: _Out,
+    stream: _StreamLike | None = None,
+) -> _Out: ...
+@overload
+def stack(
+    tensors: Iterable[_ArrayLike],
+    axis: int = 0,
+    *,
+    dtype: _DTypeLike | None = None,
+    device: _DeviceLike | None = None,
+    out: None = None,
+    stream: _StreamLike | None = None,
+) -> Tensor: ...
+@overload
+def stack(
+    tensors: Iterable[_ArrayLike],
+    axis: int = 0,
+    *,
+    dtype: _DTypeLike | None = None,
+    device: _DeviceLike | None = None,
+    out: _Out,
+    stream: _StreamLike | None = None,
+) -> _Out: ...
 def allclose(
     a: _ArrayLike, b: _ArrayLike, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool: ...
@@ -250,6 +306,7 @@ def array_equal(a: _ArrayLike, b: _ArrayLike, *, equal_nan: bool = False) -> boo
 def release_cached_memory() -> None: ...
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int, /) -> None: ...
+def _is_tensor(x: object, /) -> bool: ...
 def _unpickle(version: int, state: object, /) -> Tensor: ...
 def _open_shared(
     fd: int,

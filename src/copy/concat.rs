@@ -1,12 +1,17 @@
 //! Joining tensors.
 
-use super::{Encoding, Region, transfer};
+use std::borrow::Cow;
+
+use super::{Encoding, Region, check_cast, host, simd, transfer};
 use crate::allocate::Placement;
 use crate::error::during;
-use crate::layout::{LayoutBuf, LayoutSink, PerAxis, resolve_axis};
+use crate::layout::{Layout, LayoutBuf, LayoutSink, PerAxis, check_rank, resolve_axis};
 use crate::storage::Contents;
 use crate::tensor::Ordered;
-use crate::{Device, Error, ErrorKind, Result, Tensor};
+use crate::{DType, Device, DeviceKind, Error, ErrorKind, Result, Tensor};
+
+/// Small parts on the host are sent to a GPU together, up to this many bytes at a time.
+const GROUP_BYTES: usize = 8 << 20;
 
 impl Tensor {
     /// Joins `tensors` along `axis` in a new, contiguous tensor.
@@ -21,7 +26,7 @@ impl Tensor {
     /// # Errors
     /// If there are none, or they differ in data type, in device, or in shape other than on `axis`.
     pub fn concat<'a>(tensors: impl IntoIterator<Item = &'a Self>, axis: isize) -> Result<Self> {
-        during("concat", || concat(&plain(tensors), axis, None))
+        during("concat", || Join::concat(plain(tensors), axis)?.make(None, None))
     }
 
     /// Like [`concat`](Self::concat), from any devices to `device`.
@@ -30,63 +35,239 @@ impl Tensor {
         axis: isize,
         device: Device,
     ) -> Result<Self> {
-        during("concat_on", || concat(&plain(tensors), axis, Some(device)))
+        during("concat_on", || Join::concat(plain(tensors), axis)?.make(None, Some(device)))
+    }
+
+    /// Joins `tensors` of one shape along a new axis, in a new, contiguous tensor.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let (first, second) = (Tensor::from_array([1, 2]), Tensor::from_array([3, 4]));
+    /// assert_eq!(Tensor::stack([&first, &second], -1)?, Tensor::from_array([[1, 3], [2, 4]]));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there are none, or they differ in data type, in device or in shape.
+    pub fn stack<'a>(tensors: impl IntoIterator<Item = &'a Self>, axis: isize) -> Result<Self> {
+        during("stack", || Join::stack(plain(tensors), axis)?.make(None, None))
     }
 }
 
-fn plain<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Vec<(&'a Tensor, Encoding)> {
-    tensors.into_iter().map(|tensor| (tensor, Encoding::PLAIN)).collect()
+type Part<'a> = (Cow<'a, Tensor>, Encoding);
+
+fn plain<'a>(
+    tensors: impl IntoIterator<Item = &'a Tensor>,
+) -> impl Iterator<Item = (&'a Tensor, Encoding)> {
+    tensors.into_iter().map(|tensor| (tensor, Encoding::PLAIN))
 }
 
-pub(crate) fn concat(
-    parts: &[(&Tensor, Encoding)],
-    axis: isize,
-    device: Option<Device>,
-) -> Result<Tensor> {
-    let Some(&(first, encoding)) = parts.first() else {
-        return Err(Error::invalid("there is nothing to join; pass at least one tensor"));
-    };
-    let mut placement = Placement { dtype: encoding.dtype_of(first), ..Placement::of(first) };
-    let axis = resolve_axis(axis, first.ndim())?;
-    let mut shape: PerAxis<_> = first.shape().iter().copied().collect();
-    shape[axis] = 0;
-    for &(part, encoding) in parts {
-        let (found, expected) = (encoding.dtype_of(part), placement.dtype);
-        if found != expected {
+/// Parts whose shapes fit together.
+pub(crate) struct Join<'a> {
+    /// There is at least one.
+    parts: Vec<Part<'a>>,
+    axis: usize,
+    /// Whether the parts lack that axis, and so each take one position on it.
+    is_stack: bool,
+    shape: PerAxis<usize>,
+}
+
+impl<'a> Join<'a> {
+    pub(crate) fn concat(
+        parts: impl IntoIterator<Item = (&'a Tensor, Encoding)>,
+        axis: isize,
+    ) -> Result<Self> {
+        Self::new(parts, axis, false)
+    }
+
+    pub(crate) fn stack(
+        parts: impl IntoIterator<Item = (&'a Tensor, Encoding)>,
+        axis: isize,
+    ) -> Result<Self> {
+        Self::new(parts, axis, true)
+    }
+
+    fn new(
+        parts: impl IntoIterator<Item = (&'a Tensor, Encoding)>,
+        axis: isize,
+        is_stack: bool,
+    ) -> Result<Self> {
+        let parts: Vec<Part<'a>> =
+            parts.into_iter().map(|(part, encoding)| (Cow::Borrowed(part), encoding)).collect();
+        let Some((first, _)) = parts.first() else {
+            return Err(Error::invalid("there is nothing to join; pass at least one tensor"));
+        };
+        let rank = first.ndim() + usize::from(is_stack);
+        check_rank(rank)?;
+        let axis = resolve_axis(axis, rank)?;
+        let mut extent = 0usize;
+        for (part, _) in &parts {
+            let (found, expected) = (part.shape(), first.shape());
+            let agrees =
+                |other: usize| other == axis && !is_stack || found[other] == expected[other];
+            if found.len() != expected.len() || !(0..found.len()).all(agrees) {
+                let rule = if is_stack {
+                    "tensors to be stacked must have one shape"
+                } else {
+                    "tensors to be joined may differ only on the joining axis"
+                };
+                let (found, expected) = (found.into(), expected.into());
+                return Err(ErrorKind::ShapeMismatch { found, expected, rule }.into());
+            }
+            extent = extent.saturating_add(if is_stack { 1 } else { found[axis] });
+        }
+        let mut shape: PerAxis<_> = first.shape().iter().copied().collect();
+        if is_stack {
+            shape.insert(axis, extent);
+        }
+        shape[axis] = extent;
+        Ok(Self { parts, axis, is_stack, shape })
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> + Clone {
+        self.parts.iter().map(|(part, _)| &**part)
+    }
+
+    fn dtypes(&self) -> impl Iterator<Item = DType> {
+        self.parts.iter().map(|(part, encoding)| encoding.dtype_of(part))
+    }
+
+    fn check_parts(&self, dtype: DType) -> Result<()> {
+        self.dtypes().try_for_each(|from| check_cast(from, dtype))?;
+        self.tensors().try_for_each(Tensor::require_reachable)
+    }
+
+    /// The result in new memory. What is left out is the parts', which must then agree on it.
+    pub(crate) fn make(&self, dtype: Option<DType>, device: Option<Device>) -> Result<Tensor> {
+        let (first, encoding) = &self.parts[0];
+        let expected = encoding.dtype_of(first);
+        if let Some(found) = self.dtypes().find(|&found| dtype.is_none() && found != expected) {
             return Err(ErrorKind::DTypeMismatch { found, expected }.into());
         }
-        let agrees = |other: usize| other == axis || part.shape()[other] == shape[other];
-        if part.ndim() != shape.len() || !(0..shape.len()).all(agrees) {
-            let rule = "tensors to be joined may differ only on the joining axis";
-            return Err(ErrorKind::ShapeMismatch {
-                found: part.shape().into(),
-                expected: first.shape().into(),
-                rule,
-            }
-            .into());
-        }
-        if device.is_none() && !part.device().is_beside(first.device()) {
-            let (ours, theirs) = (first.device(), part.device());
+        let ours = first.device();
+        let is_astray = |theirs: &Device| device.is_none() && !theirs.is_beside(ours);
+        if let Some(theirs) = self.tensors().map(Tensor::device).find(is_astray) {
             return Err(Error::invalid(format!(
                 "the tensors are on {ours} and {theirs}; name the device for the result"
             )));
         }
-        shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
+        let placement =
+            Placement::new(dtype.unwrap_or(expected), device.unwrap_or(ours.for_copies()));
+        self.check_parts(placement.dtype)?;
+        Ordered::new(None, self.tensors(), placement.device)?.make(|| {
+            let joined = placement.allocate(&self.shape, Contents::Uninitialized)?;
+            // SAFETY: the result is new, and has the shape.
+            unsafe { self.write(Region::of(&joined), &self.parts) }?;
+            Ok(joined)
+        })
     }
 
-    placement.device = device.unwrap_or(placement.device);
-    Ordered::new(None, parts.iter().map(|&(part, _)| part), placement.device)?.make(|| {
-        let joined = placement.allocate(&shape, Contents::Uninitialized)?;
-        let mut place = LayoutBuf::new();
-        place.extend(joined.layout().axes());
-        for &(part, encoding) in parts {
-            place.shape[axis] = part.shape()[axis];
-            // SAFETY: the result is new, and the parts' places tile it.
-            unsafe {
-                transfer(Region::of(&joined).part(&place), Region::of(part).encoded(encoding))
-            }?;
-            place.offset += place.shape[axis] as isize * place.strides[axis];
+    /// Writes the result to `out`. If a part overlaps it, that part is copied aside first.
+    #[cfg(feature = "extension")]
+    pub(crate) fn write_to(mut self, out: &mut crate::TensorMut<'_>) -> Result<()> {
+        let out = &*out.tensor;
+        if out.shape() != &*self.shape {
+            let (found, expected) = (out.shape().into(), self.shape.to_vec());
+            let rule = "out must have the shape of the result";
+            return Err(ErrorKind::ShapeMismatch { found, expected, rule }.into());
         }
-        Ok(joined)
-    })
+        out.require_reachable()?;
+        self.check_parts(out.dtype())?;
+        for (part, encoding) in self.parts.iter_mut().filter(|(part, _)| !part.is_empty()) {
+            if Region::of(part).encoded(*encoding).may_overlap(Region::of(out)) {
+                let placement = Placement { dtype: encoding.dtype_of(part), ..Placement::of(part) };
+                *part = Cow::Owned(part.duplicate(std::mem::take(encoding), placement)?);
+            }
+        }
+        // SAFETY: the guard is the right to write, the shapes agree, and the parts lie elsewhere.
+        Ordered::new(Some(out), self.tensors(), Device::CPU)?
+            .run(|| unsafe { self.write(Region::of(out), &self.parts) })
+    }
+
+    /// How many positions of the joining axis `parts` take.
+    fn extent_of(&self, parts: &[Part<'_>]) -> usize {
+        parts.iter().map(|(part, _)| if self.is_stack { 1 } else { part.shape()[self.axis] }).sum()
+    }
+
+    /// Each of `parts`, with its place in `whole`. `strides` are those of a place.
+    fn places<'b>(
+        &self,
+        whole: Region<'b>,
+        strides: &'b [isize],
+        parts: &'b [Part<'_>],
+    ) -> Vec<(Region<'b>, Region<'b>)> {
+        let mut offset = whole.offset;
+        let place = |part: &'b Part<'_>| {
+            let place =
+                Region { layout: Layout { shape: part.0.shape(), strides }, offset, ..whole };
+            let extent = self.extent_of(std::slice::from_ref(part)) as isize;
+            offset = offset.wrapping_add(extent.wrapping_mul(whole.layout.strides[self.axis]));
+            (place, Region::of(&part.0).encoded(part.1))
+        };
+        parts.iter().map(place).collect()
+    }
+
+    /// # Safety
+    /// As for [`transfer`], and `whole` must have the shape of these checked `parts` joined.
+    unsafe fn write(&self, whole: Region<'_>, parts: &[Part<'_>]) -> Result<()> {
+        let mut strides: PerAxis<_> = whole.layout.strides.iter().copied().collect();
+        if self.is_stack {
+            strides.remove(self.axis);
+        }
+        let is_on_host = |tensor: &Tensor| {
+            tensor.device().is_host_accessible()
+                && tensor.device().kind() != DeviceKind::CudaManaged
+        };
+        let are_parts_on_host = parts.iter().all(|(part, _)| is_on_host(part));
+        // SAFETY: the places tile `whole`, which the caller may write.
+        unsafe {
+            if are_parts_on_host && is_on_host(whole.tensor) {
+                whole.tensor.require_host()?;
+                parts.iter().try_for_each(|(part, _)| part.require_host())?;
+                host::copy_each(&self.places(whole, &strides, parts), simd::Simd::detect())
+            } else if are_parts_on_host
+                && parts.len() > 1
+                && whole.tensor.device().kind() == DeviceKind::Cuda
+            {
+                self.upload(whole, parts)
+            } else {
+                self.places(whole, &strides, parts)
+                    .into_iter()
+                    .try_for_each(|(to, from)| transfer(to, from))
+            }
+        }
+    }
+
+    /// A transfer for each small part would cost more than its bytes, so groups of them are joined in
+    /// the pinned memory that they have to pass through anyway.
+    ///
+    /// # Safety
+    /// As for [`write`](Self::write).
+    unsafe fn upload(&self, whole: Region<'_>, mut parts: &[Part<'_>]) -> Result<()> {
+        let mut place = LayoutBuf::new();
+        place.extend(whole.layout.axes());
+        while let Some((first, encoding)) = parts.first() {
+            let (dtype, mut bytes) = (encoding.dtype_of(first), 0usize);
+            let belongs = |(part, encoding): &&Part<'_>| {
+                bytes = bytes.saturating_add(part.len().saturating_mul(dtype.size()));
+                encoding.dtype_of(part) == dtype && bytes <= GROUP_BYTES
+            };
+            let (group, rest) = parts.split_at(parts.iter().take_while(belongs).count().max(1));
+            place.shape[self.axis] = self.extent_of(group);
+            // SAFETY: the groups' places tile `whole`, and the buffer is ours and has a place's shape.
+            unsafe {
+                if group.len() == 1 {
+                    self.write(whole.part(&place), group)?;
+                } else {
+                    let buffer =
+                        super::device::staging_for(whole.tensor, &place.shape, dtype.padded())?;
+                    self.write(Region::of(&buffer), group)?;
+                    super::device::send(whole.part(&place), &buffer)?;
+                }
+            }
+            place.offset += place.shape[self.axis] as isize * place.strides[self.axis];
+            parts = rest;
+        }
+        Ok(())
+    }
 }

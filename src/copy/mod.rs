@@ -9,6 +9,8 @@ mod concat;
 mod device;
 mod duplicate;
 mod host;
+#[cfg(feature = "extension")]
+mod narrow;
 mod plan;
 mod region;
 mod simd;
@@ -20,8 +22,10 @@ pub use compare::Tolerance;
 #[cfg(feature = "extension")]
 pub(crate) use compare::allclose;
 #[cfg(feature = "extension")]
-pub(crate) use concat::concat;
+pub(crate) use concat::Join;
 pub use host::{num_threads, set_num_threads};
+#[cfg(feature = "extension")]
+pub(crate) use narrow::check_values_fit;
 pub(crate) use region::Encoding;
 use region::Region;
 

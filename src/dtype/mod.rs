@@ -56,6 +56,17 @@ pub enum DTypeKind {
 }
 
 impl DType {
+    /// The 32-bit type that stands in for this one, if it is of 64-bit numbers.
+    pub(crate) fn narrowed(self) -> Option<Self> {
+        match self {
+            Self::I64 => Some(Self::I32),
+            Self::U64 => Some(Self::U32),
+            Self::F64 => Some(Self::F32),
+            Self::COMPLEX128 => Some(Self::COMPLEX64),
+            _ => None,
+        }
+    }
+
     /// `float4_e2m1fn_x2`: two in a byte, which is how torch has fp4.
     pub const F4_E2M1FN_X2: Self = Self { lane: Lane::E2m1fn, padded: false, lanes: 2 };
 

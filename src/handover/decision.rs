@@ -18,6 +18,7 @@ enum Reason {
     Swapped,
     ByteStrided,
     Strides,
+    NotContiguous,
     Misaligned { alignment: usize },
     ReadOnly,
     Copied(&'static str),
@@ -29,6 +30,8 @@ enum Reason {
 pub struct Decision<'a> {
     target: &'a Target,
     reason: Option<Reason>,
+    /// Whether even the strides of axes that are never stepped along have to be the usual ones.
+    is_strict: bool,
     sharing: Sharing,
     dtype: DType,
     device: Device,
@@ -45,11 +48,15 @@ impl Target {
         }
         held.iter().copied().find(|form| form.unpadded() == dtype.unpadded()).ok_or_else(|| {
             let regrouped = held.iter().find(|form| form.lane() == dtype.lane());
-            let remedy = match regrouped {
-                Some(form) => {
+            let remedy = match (regrouped, dtype.narrowed().filter(|half| held.contains(half))) {
+                (Some(form), _) => {
                     format!("regroup its lanes with view(\"{form}\"), or pass dtype= to cast")
                 }
-                None => "pass dtype= to cast to a type that it has".into(),
+                (_, Some(half)) if half.lane().is_integer() => format!(
+                    "pass narrow=True for {half}, which refuses a value that does not fit where dtype= would wrap it"
+                ),
+                (_, Some(half)) => format!("pass dtype= to cast, or narrow=True for {half}"),
+                _ => "pass dtype= to cast to a type that it has".into(),
             };
             Error::not_exchangeable(format!("{} cannot hold {dtype}; {remedy}", self.name))
         })
@@ -130,6 +137,9 @@ impl<'a> Decision<'a> {
             _ if device != from && !from.other_labels().any(|label| label == device) => {
                 Some(Reason::Move { from })
             }
+            _ if request.contiguous && !source.tensor.is_contiguous() => {
+                Some(Reason::NotContiguous)
+            }
             _ => target.objection(source, request.allow_readonly),
         };
         let reason = reason.or(match (source.sharing, request.copy) {
@@ -141,7 +151,9 @@ impl<'a> Decision<'a> {
             (_, CopyMode::Always) => Some(Reason::Requested),
             _ => None,
         });
-        let mut decision = Self { target, reason, sharing: source.sharing, dtype, device };
+        let is_strict = target.strides != Strides::Any || request.contiguous;
+        let mut decision =
+            Self { target, reason, is_strict, sharing: source.sharing, dtype, device };
         if decision.copies() {
             if request.copy == CopyMode::Never {
                 return Err(ErrorKind::CopyRequired { reason: decision.to_string() }.into());
@@ -181,8 +193,7 @@ impl<'a> Decision<'a> {
     pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
         let Source { tensor, encoding, .. } = source;
         if !self.needs_new_memory() {
-            let is_strict = self.target.strides != Strides::Any;
-            let tensor = if is_strict { tensor.with_canonical_strides() } else { tensor };
+            let tensor = if self.is_strict { tensor.with_canonical_strides() } else { tensor };
             if tensor.device() == self.device {
                 return Ok(tensor);
             }
@@ -230,6 +241,7 @@ impl fmt::Display for Decision<'_> {
                 Strides::Contiguous => write!(f, "{name} takes only contiguous tensors"),
                 _ => write!(f, "{name} takes no negative strides"),
             },
+            Reason::NotContiguous => f.write_str("a contiguous tensor was asked for"),
             Reason::Misaligned { alignment } => {
                 write!(f, "{name} needs data aligned to {alignment} bytes")
             }

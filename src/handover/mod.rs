@@ -29,6 +29,8 @@ pub struct Request {
     pub(crate) device: Option<Device>,
     pub(crate) copy: CopyMode,
     pub(crate) allow_readonly: bool,
+    /// For a consumer that is stricter than its framework.
+    pub(crate) contiguous: bool,
 }
 
 impl Request {
@@ -55,7 +57,10 @@ impl Request {
     #[inline]
     #[cfg(feature = "python")]
     pub(crate) fn is_plain(&self) -> bool {
-        self.dtype.is_none() && self.device.is_none() && self.copy == CopyMode::IfNeeded
+        self.dtype.is_none()
+            && self.device.is_none()
+            && self.copy == CopyMode::IfNeeded
+            && !self.contiguous
     }
 
     /// Share a read-only tensor even with a target that could write it.
@@ -112,6 +117,9 @@ impl Source {
 
 #[cfg(feature = "python")]
 impl Source {
+    /// Why a tensor that was made of Python's own numbers is a copy. Its data type is a mere default.
+    pub(crate) const PLAIN_NUMBERS: &str = "Python values have no array memory to share";
+
     pub(crate) fn immutable(self) -> Self {
         Self { tensor: self.tensor.to_readonly(), sharing: Sharing::Immutable, ..self }
     }

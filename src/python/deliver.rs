@@ -170,7 +170,7 @@ pub(super) fn to_namespace<'py>(
     let back = import::producer(&array, Options::default())?.tensor;
     if (back.shape(), back.dtype()) != (tensor.shape(), tensor.dtype()) {
         return Err(refusal(format!(
-            "{name} would silently turn {} into {}; pass dtype= to cast to a type that it has",
+            "{name} would silently turn {} into {}; pass narrow=True, or dtype= to cast to a type that it has",
             tensor.spec(),
             back.spec()
         )));

@@ -61,22 +61,7 @@ impl Argument {
     #[inline(always)]
     pub(super) fn output(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let origin = Origin::of(object)?;
-        let options = Options { copies: Copies::Forbidden, ..Options::default() };
-        let tensor = import::with_array_like(
-            object,
-            origin,
-            options,
-            #[inline(always)]
-            |source| {
-                let source = source.map_err(|error| as_output_error(object.py(), error))?;
-                let is_own = source.is_plain() && matches!(source.sharing, Sharing::Borrowed);
-                if is_own && source.tensor.require_writable().is_ok() {
-                    Ok(source.tensor)
-                } else {
-                    Err(not_writable(source))
-                }
-            },
-        )?;
+        let tensor = writable_memory_of(object, origin)?;
         Self::new(object, origin, tensor, Access::Output)
     }
 
@@ -106,6 +91,27 @@ impl Argument {
         }
         Ok(())
     }
+}
+
+/// The object's own memory, if that can be written.
+#[inline(always)]
+pub(super) fn writable_memory_of(object: &Bound<'_, PyAny>, origin: &Origin) -> PyResult<Tensor> {
+    let options = Options { copies: Copies::Forbidden, ..Options::default() };
+    import::with_array_like(
+        object,
+        origin,
+        options,
+        #[inline(always)]
+        |source| {
+            let source = source.map_err(|error| as_output_error(object.py(), error))?;
+            let is_own = source.is_plain() && matches!(source.sharing, Sharing::Borrowed);
+            if is_own && source.tensor.require_writable().is_ok() {
+                Ok(source.tensor)
+            } else {
+                Err(not_writable(source))
+            }
+        },
+    )
 }
 
 #[cold]

@@ -35,6 +35,36 @@ fn device_temporary(queue: Queue, shape: &[usize], dtype: DType) -> Result<Tenso
     temporary(Pool::Tensors(Space::Device(queue.ordinal())), queue, shape, dtype)
 }
 
+/// A pinned buffer for the host to fill, and then to [`send`] to the GPU that has `tensor`.
+pub(super) fn staging_for(tensor: &Tensor, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let [queue, _] = Queue::for_devices([tensor.device().index(); 2])?;
+    require_uncaptured(queue)?;
+    temporary(Pool::Staging, queue, shape, dtype)
+}
+
+/// Like [`copy`] from such a buffer, which the host is done with and so does not wait for.
+///
+/// # Safety
+/// As for that function.
+pub(super) unsafe fn send(dst: Region<'_>, staging: &Tensor) -> Result<()> {
+    let [queue, _] = Queue::for_devices([dst.tensor.device().index(); 2])?;
+    if dst.layout.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for both, and the queue is that of the GPU's side.
+    unsafe { relay::relay(End::new(dst, Some(queue))?, End::new(Region::of(staging), None)?) }
+}
+
+fn require_uncaptured(queue: Queue) -> Result<()> {
+    if queue.is_capturing() {
+        return Err(during_capture(
+            "a copy with the host cannot be part of it",
+            "copy before it begins or after it ends",
+        ));
+    }
+    Ok(())
+}
+
 /// Whether the plan's items are bytes that need no conversion.
 fn moves_bytes(plan: &Plan, src: Region<'_>) -> bool {
     plan.src.item == Lane::U8 && plan.dst.item == Lane::U8 && !src.encoding.changes_values()
@@ -88,11 +118,8 @@ pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     if dst.layout.is_empty() {
         return Ok(());
     }
-    if to != from && to_queue.is_capturing() {
-        return Err(during_capture(
-            "a copy with the host cannot be part of it",
-            "copy before it begins or after it ends",
-        ));
+    if to != from {
+        require_uncaptured(to_queue)?;
     }
     // SAFETY: the caller vouches for the regions, and each queue is that of its side's device.
     let queued = unsafe {

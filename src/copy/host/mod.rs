@@ -20,6 +20,7 @@ mod transpose;
 mod worker;
 
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use job::Job;
 use store::CACHE_LINE;
@@ -38,6 +39,8 @@ use crate::storage::{Contents, Heap};
 const BYTES_PER_THREAD: usize = 1 << 20;
 /// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
 const BYTES_PER_TASK: usize = 1 << 20;
+/// Planning a copy takes about as long as moving this many bytes.
+const BYTES_PER_CALL: usize = 4 << 10;
 /// However small the copy, a thread gets this many tasks, so that the others can take some over.
 const TASKS_PER_THREAD: usize = 4;
 
@@ -46,6 +49,39 @@ const TASKS_PER_THREAD: usize = 4;
 pub(super) unsafe fn copy(dst: Region<'_>, src: Region<'_>, simd: Simd) -> Result<()> {
     // SAFETY: passed on to the caller.
     unsafe { copy_tuned(dst, src, simd, simd.has_slow_streaming_stores()) }
+}
+
+/// Makes many copies, each a destination and a source. Those that are too small to share out are
+/// shared out among the threads whole.
+///
+/// # Safety
+/// As for [`copy`] of each. The destinations have one data type, and overlap nothing else.
+pub(super) unsafe fn copy_each(copies: &[(Region<'_>, Region<'_>)], simd: Simd) -> Result<()> {
+    let traffic = |(dst, src): &(Region<'_>, Region<'_>)| {
+        dst.layout.len().saturating_mul(dst.dtype().size() + src.dtype().size())
+    };
+    // Two packed destinations can meet inside a byte.
+    let is_small = |copy: &&(Region<'_>, Region<'_>)| {
+        traffic(copy) < 2 * BYTES_PER_THREAD && !copy.0.dtype().is_packed()
+    };
+    let (small, large): (Vec<&(Region<'_>, Region<'_>)>, Vec<_>) =
+        copies.iter().partition(is_small);
+    let total =
+        small.iter().map(|copy| traffic(copy) + BYTES_PER_CALL).fold(0, usize::saturating_add);
+    let threads = (total / BYTES_PER_THREAD).clamp(1, num_threads());
+    let copies_per_task =
+        small.len().div_ceil((total / BYTES_PER_TASK).max(TASKS_PER_THREAD * threads));
+    let (tasks, failure) = (Mutex::new(small.chunks(copies_per_task.max(1))), OnceLock::new());
+    // SAFETY: the caller vouches for each copy, and each is made once.
+    let run = |&(dst, src): &(Region<'_>, Region<'_>)| unsafe { copy(dst, src, simd) };
+    threads::run_on(threads, |_| {
+        while let Some(task) = tasks.lock().ok().and_then(|mut tasks| tasks.next()) {
+            if let Err(error) = task.iter().copied().try_for_each(run) {
+                let _ = failure.set(error);
+            }
+        }
+    });
+    failure.into_inner().map_or_else(|| large.into_iter().try_for_each(run), Err)
 }
 
 /// [`copy`], for either kind of processor. Both choices are correct on any.

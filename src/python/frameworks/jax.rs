@@ -75,10 +75,11 @@ fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult
 
 fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
     let dtype = decision.dtype();
-    let is_wide = matches!(dtype, DType::I64 | DType::U64 | DType::F64 | DType::COMPLEX128);
-    if is_wide && !py.import("jax")?.getattr("config")?.getattr("jax_enable_x64")?.is_truthy()? {
+    if let Some(half) = dtype.narrowed()
+        && !py.import("jax")?.getattr("config")?.getattr("jax_enable_x64")?.is_truthy()?
+    {
         return Err(refusal(format!(
-            "jax would silently narrow {dtype}; turn on jax_enable_x64, or pass dtype= to cast"
+            "jax would silently narrow {dtype}; turn on jax_enable_x64, or pass narrow=True for {half}, which refuses a value that does not fit"
         )));
     }
     Ok(())

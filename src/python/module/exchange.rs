@@ -1,30 +1,32 @@
-//! The functions that take tensors from frameworks and give them to others.
+//! The functions that take tensors from frameworks, and that name and add frameworks.
 
 use std::sync::Arc;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyModule, PyString, PyType};
+use pyo3::types::PyType;
 
 use crate::handover::{Sharing, Source};
 use crate::python::frameworks::catalogue::{self, Destination};
 use crate::python::frameworks::registered::{self, Registered};
-use crate::python::frameworks::{Audience, DLBRIDGE, Deliver, Delivery, Origin, Receiver};
+use crate::python::frameworks::{Audience, Deliver, Delivery, Origin, Receiver};
+use crate::python::import;
 use crate::python::object::PyTensor;
-use crate::python::protocols::{Copies, Options, capsule, dlpack};
+use crate::python::protocols::{Options, capsule, dlpack};
 use crate::python::values::arguments::{self, Argument};
-use crate::python::values::errors::{
-    copy_required, raise, type_name, with_operation_name, wrong_type,
-};
+use crate::python::values::errors::{raise, with_operation_name, wrong_type};
 use crate::python::values::streams;
 use crate::python::work::{into_plain_tensor, on_stream, order_export};
-use crate::python::{deliver, import};
 use crate::storage::check_alignment;
-use crate::{CopyMode, Device, Request, Strides, Target, Tensor};
+use crate::{CopyMode, Device, Request, Strides, Target};
 
 /// The tensor that `request` makes of `source`, which was taken from `x`.
 #[inline(always)]
-fn imported(x: &Bound<'_, PyAny>, source: Source, request: Request) -> PyResult<PyTensor> {
+pub(super) fn imported(
+    x: &Bound<'_, PyAny>,
+    source: Source,
+    request: Request,
+) -> PyResult<PyTensor> {
     let (is_borrowed, first) = (source.sharing == Sharing::Borrowed, source.tensor.data_ptr());
     let tensor = into_plain_tensor(x.py(), source, request)?;
     if is_borrowed && tensor.data_ptr() == first {
@@ -98,162 +100,6 @@ pub(super) fn asarray(
     with_operation_name("asarray", || {
         let request = arguments::request(dtype, device, copy)?;
         imported(x, import::array_like(x, Options::of(request))?, request)
-    })
-}
-
-/// Where a conversion goes, and what is asked of it.
-struct Order<'a, 'py> {
-    receiver: Destination,
-    request: Request,
-    /// The array or the module that the caller pointed at.
-    like: Argument<'a, 'py>,
-}
-
-impl<'a, 'py> Order<'a, 'py> {
-    #[inline(always)]
-    fn new(to: Argument<'a, 'py>, like: Argument<'a, 'py>, request: Request) -> PyResult<Self> {
-        match (to, like) {
-            (Some(to), None) => match to.cast::<PyString>() {
-                Ok(name) => {
-                    let text = name.to_cow()?;
-                    let receiver =
-                        Destination::named(&text).map_or_else(|| imported_module(name), Ok)?;
-                    Ok(Self { receiver, request, like: None })
-                }
-                Err(_) => Ok(Self { receiver: module(to)?, request, like: Some(to) }),
-            },
-            (None, Some(like)) => Self::like(like, request),
-            _ => Err(raise::<PyTypeError>(
-                "the target is named by to= or by like=; pass exactly one of them",
-            )),
-        }
-    }
-
-    fn like(like: &'a Bound<'py, PyAny>, request: Request) -> PyResult<Self> {
-        let origin = Origin::of(like)?;
-        let receiver = Destination::like(like, origin)?.ok_or_else(|| {
-            raise::<PyTypeError>(format!(
-                "{} belongs to no framework that takes tensors; pass another array as like=, or name the target with to=",
-                type_name(like)
-            ))
-        })?;
-        let device = if request.device.is_some() { None } else { origin.device_of(like)? };
-        Ok(Self {
-            request: deliver::beside(&receiver, device, request),
-            receiver,
-            like: Some(like),
-        })
-    }
-}
-
-fn module(to: &Bound<'_, PyAny>) -> PyResult<Destination> {
-    if !to.is_instance_of::<PyModule>() {
-        return Err(wrong_type(to, "a framework's name or module as to=, or an array as like="));
-    }
-    Destination::of_namespace(to)?
-        .ok_or_else(|| unknown_target(&to.getattr("__name__").unwrap_or(to.clone())))
-}
-
-/// A name that a user has typed imports nothing.
-#[cold]
-fn imported_module(name: &Bound<'_, PyString>) -> PyResult<Destination> {
-    let module = name.py().import("sys")?.getattr("modules")?.call_method1("get", (name,))?;
-    Destination::of_namespace(&module)?.ok_or_else(|| unknown_target(name))
-}
-
-#[cold]
-fn unknown_target(name: &Bound<'_, PyAny>) -> PyErr {
-    raise::<PyValueError>(format!(
-        "there is no target {:?}; use one of {}, or register it",
-        name.to_string(),
-        Destination::names().join(", ")
-    ))
-}
-
-/// Gives x to a framework: shared if that is safe, and otherwise copied once.
-///
-/// to is the framework's name or module. Or like is an array, whose framework and device are meant.
-#[pyfunction]
-#[pyo3(signature = (x, to=None, *, like=None, dtype=None, device=None, copy=None, allow_readonly=false))]
-pub(super) fn convert<'py>(
-    x: &Bound<'py, PyAny>,
-    to: Argument<'_, 'py>,
-    like: Argument<'_, 'py>,
-    dtype: Argument<'_, 'py>,
-    device: Argument<'_, 'py>,
-    copy: Option<bool>,
-    allow_readonly: bool,
-) -> PyResult<Bound<'py, PyAny>> {
-    with_operation_name("convert", || {
-        let request = Request { allow_readonly, ..arguments::request(dtype, device, copy)? };
-        let Order { receiver, request, like } = Order::new(to, like, request)?;
-        let source = import::array_like(x, Options::of(request))?;
-        if std::ptr::eq(&*receiver, &DLBRIDGE) {
-            return Ok(Bound::new(x.py(), imported(x, source, request)?)?.into_any());
-        }
-        deliver::convert(x.py(), &receiver, source, request, like)
-    })
-}
-
-/// What convert would do, and why.
-#[pyclass(frozen, get_all, module = "dlbridge")]
-pub(super) struct Explanation {
-    /// Whether the target would get a copy.
-    copies: bool,
-    /// Why, in words.
-    reason: String,
-}
-
-#[pymethods]
-impl Explanation {
-    fn __repr__(&self) -> String {
-        format!(
-            "Explanation(copies={}, reason={:?})",
-            if self.copies { "True" } else { "False" },
-            self.reason
-        )
-    }
-}
-
-/// Makes convert's decision without moving data. It raises where convert would.
-#[pyfunction]
-#[pyo3(signature = (x, to=None, *, like=None, dtype=None, device=None, copy=None, allow_readonly=false))]
-pub(super) fn explain<'py>(
-    x: &Bound<'py, PyAny>,
-    to: Argument<'_, 'py>,
-    like: Argument<'_, 'py>,
-    dtype: Argument<'_, 'py>,
-    device: Argument<'_, 'py>,
-    copy: Option<bool>,
-    allow_readonly: bool,
-) -> PyResult<Explanation> {
-    with_operation_name("explain", || {
-        let request = Request { allow_readonly, ..arguments::request(dtype, device, copy)? };
-        let (py, Order { receiver, request, like }) = (x.py(), Order::new(to, like, request)?);
-        let mut options = Options::of(request);
-        if options.copies == Copies::Allowed {
-            options.copies = Copies::Reported;
-        }
-        let source = if x.is_exact_instance_of::<PyCapsule>() {
-            // SAFETY: deciding touches no elements.
-            unsafe { capsule::peek(x) }?.into()
-        } else {
-            import::array_like(x, options)?
-        };
-        let decision = receiver.decide(py, &source, request)?;
-        // What a framework without a profile does is learnt from a sample.
-        if let Deliver::Namespace(namespace) = &receiver.deliver {
-            let sample = Tensor::zeros_on(&[1], decision.dtype(), decision.device().for_copies())?;
-            let (_, copies) = deliver::to_namespace(&receiver, namespace.bind(py), sample, like)?;
-            match copies.filter(|_| !decision.copies() && !source.tensor.is_empty()) {
-                Some(reason) if request.copy == CopyMode::Never => {
-                    return Err(copy_required(py, &reason, None));
-                }
-                Some(reason) => return Ok(Explanation { copies: true, reason }),
-                None => {}
-            }
-        }
-        Ok(Explanation { copies: decision.copies(), reason: decision.to_string() })
     })
 }
 

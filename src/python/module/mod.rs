@@ -1,10 +1,14 @@
 //! The functions of the `dlbridge` package.
 
+mod batch;
+mod convert;
 mod exchange;
 
 use std::num::NonZeroUsize;
 
-use exchange::{Explanation, asarray, convert, explain, framework_of, from_dlpack, register};
+use batch::{concat, stack};
+use convert::{_is_tensor, Converter, Explanation, explain};
+use exchange::{asarray, framework_of, from_dlpack, register};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -16,7 +20,7 @@ use super::values::dtype::PyDType;
 use super::values::errors::{
     BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, NOT_IN_PLACE, raise, with_operation_name,
 };
-use super::work::{Signals, into_plain_tensor, make_from, on_stream, run_on};
+use super::work::{Signals, into_plain_tensor, on_stream, run_on};
 use super::{capi, import, owner, sharing, siblings};
 use crate::allocate::Placement;
 use crate::storage::Contents;
@@ -111,33 +115,6 @@ fn frombytes(
     })
 }
 
-/// Joins array-likes of one dtype along an axis.
-#[pyfunction]
-#[pyo3(signature = (tensors, axis=0, *, device=None, stream=None))]
-fn concat(
-    tensors: &Bound<'_, PyAny>,
-    #[pyo3(from_py_with = arguments::integer)] axis: isize,
-    device: Argument<'_, '_>,
-    stream: Argument<'_, '_>,
-) -> PyResult<Tensor> {
-    with_operation_name("concat", || {
-        let device = device.map(arguments::device).transpose()?;
-        let sources = tensors.try_iter()?.map(|tensor| {
-            tensors.py().check_signals()?;
-            import::array_like(&tensor?, Options::default())
-        });
-        let sources = sources.collect::<PyResult<Vec<_>>>()?;
-        let parts: Vec<_> =
-            sources.iter().map(|source| (&source.tensor, source.encoding)).collect();
-        let bytes =
-            parts.iter().fold(0usize, |bytes, (part, _)| bytes.saturating_add(part.nbytes()));
-        let join = || copy::concat(&parts, axis, device);
-        on_stream(stream, || {
-            make_from(tensors.py(), bytes, &sources, device.unwrap_or(Device::CPU), join)
-        })
-    })
-}
-
 fn compare(
     a: &Bound<'_, PyAny>,
     b: &Bound<'_, PyAny>,
@@ -228,9 +205,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         ($($function:ident)*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
     add_functions! {
-        _open_shared _unpickle allclose array_equal asarray concat convert empty explain framework_of
-        from_dlpack frombytes get_num_threads register release_cached_memory set_num_threads zeros
+        _is_tensor _open_shared _unpickle allclose array_equal asarray concat empty explain framework_of
+        from_dlpack frombytes get_num_threads register release_cached_memory set_num_threads stack zeros
     }
+    module.add_function(wrap_pyfunction!(convert::convert, module)?)?;
+    module.add_class::<Converter>()?;
     module.add_class::<Explanation>()?;
     module.add_class::<PyDType>()?;
     module.add_class::<PyTensor>()?;

@@ -40,5 +40,10 @@ pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResu
     reader.keeps = false;
     reader.walk(object, &mut outline, 0, &mut |leaf| writer.take(leaf))?;
     writer.flush()?;
-    Ok(Source::from(whole).copied("Python values have no array memory to share"))
+    let reason = if reader.met_array {
+        "Python values that hold arrays have no one memory to share"
+    } else {
+        Source::PLAIN_NUMBERS
+    };
+    Ok(Source::from(whole).copied(reason))
 }

@@ -54,13 +54,23 @@ pub(super) struct Reader<'py> {
     pub keeps: bool,
     /// Whether one of Python's own numbers was met.
     pub met_plain_number: bool,
+    /// Whether anything with a data type of its own was, NumPy's scalars included.
+    pub met_array: bool,
     entries: usize,
 }
 
 impl<'py> Reader<'py> {
     pub(super) fn new(options: Options) -> Self {
         let kept = VecDeque::new();
-        Self { options, scalar_type: None, kept, keeps: true, met_plain_number: false, entries: 0 }
+        Self {
+            options,
+            scalar_type: None,
+            kept,
+            keeps: true,
+            met_plain_number: false,
+            met_array: false,
+            entries: 0,
+        }
     }
 
     /// `None` for a sequence.
@@ -125,6 +135,7 @@ impl<'py> Reader<'py> {
                 "a tensor, a buffer, a number or nested lists of numbers",
             ));
         };
+        self.met_array = true;
         let profile = Origin::of(object)?.profile.filter(|profile| profile.receiver.is_some());
         if profile.is_some_and(|profile| profile.package == "numpy")
             && source.tensor.ndim() == 0

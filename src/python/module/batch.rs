@@ -1,0 +1,107 @@
+//! Joining array-likes into one batch.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::copy::Join;
+use crate::handover::Source;
+use crate::python::frameworks::Origin;
+use crate::python::import;
+use crate::python::kernel::writable_memory_of;
+use crate::python::leases::{Access, Leased};
+use crate::python::protocols::Options;
+use crate::python::values::arguments::{self, Argument};
+use crate::python::values::errors::{raise, with_operation_name};
+use crate::python::work::{make_from, on_stream, write_from};
+use crate::{DType, Device, Request, Result};
+
+type Plan = for<'a> fn(&'a [Source], isize) -> Result<Join<'a>>;
+
+fn take_all(tensors: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Vec<Source>> {
+    let take = |tensor: PyResult<Bound<'_, PyAny>>| {
+        tensors.py().check_signals()?;
+        import::array_like(&tensor?, Options { dtype, ..Options::default() })
+    };
+    tensors.try_iter()?.map(take).collect()
+}
+
+fn join<'py>(
+    plan: Plan,
+    tensors: &Bound<'py, PyAny>,
+    axis: isize,
+    Request { dtype, device, .. }: Request,
+    out: Argument<'_, 'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = tensors.py();
+    let Some(out) = out else {
+        let sources = take_all(tensors, dtype)?;
+        let bytes = sources.iter().map(|part| part.tensor.nbytes()).fold(0, usize::saturating_add);
+        let make = || plan(&sources, axis)?.make(dtype, device);
+        return make_from(py, bytes, &sources, device.unwrap_or(Device::CPU), make)?
+            .into_pyobject(py);
+    };
+    let origin = Origin::of(out)?;
+    let tensor = writable_memory_of(out, origin)?;
+    if dtype.is_some_and(|dtype| dtype != tensor.dtype())
+        || device.is_some_and(|device| !device.is_beside(tensor.device()))
+    {
+        return Err(raise::<PyValueError>(format!(
+            "out is {} on {}, which is not what dtype= or device= says; leave those out",
+            tensor.dtype(),
+            tensor.device()
+        )));
+    }
+    let sources = take_all(tensors, Some(tensor.dtype()))?;
+    let leased = Leased::new(py, tensor, Access::Assignment)?;
+    write_from(py, leased.tensor(), &sources, || {
+        // SAFETY: no kernel's argument has this memory. Beyond that, as with every framework's arrays,
+        // not racing is the duty of the Python caller.
+        plan(&sources, axis)?.write_to(&mut unsafe { leased.tensor().assume_exclusive() }?)
+    })?;
+    origin.note_write(out)?;
+    Ok(out.clone())
+}
+
+/// Joins array-likes along an axis that they have, in one pass.
+///
+/// They are cast to dtype, or to that of out. Without either they must have one dtype. out is any
+/// writable array of the result's shape, and is returned.
+#[pyfunction]
+#[pyo3(signature = (tensors, axis=0, *, dtype=None, device=None, out=None, stream=None))]
+pub(super) fn concat<'py>(
+    tensors: &Bound<'py, PyAny>,
+    #[pyo3(from_py_with = arguments::integer)] axis: isize,
+    dtype: Argument<'_, 'py>,
+    device: Argument<'_, 'py>,
+    out: Argument<'_, 'py>,
+    stream: Argument<'_, 'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let plan: Plan = |sources, axis| {
+        Join::concat(sources.iter().map(|part| (&part.tensor, part.encoding)), axis)
+    };
+    with_operation_name("concat", || {
+        on_stream(stream, || {
+            join(plan, tensors, axis, arguments::request(dtype, device, None)?, out)
+        })
+    })
+}
+
+/// Like concat, for array-likes of one shape and along a new axis.
+#[pyfunction]
+#[pyo3(signature = (tensors, axis=0, *, dtype=None, device=None, out=None, stream=None))]
+pub(super) fn stack<'py>(
+    tensors: &Bound<'py, PyAny>,
+    #[pyo3(from_py_with = arguments::integer)] axis: isize,
+    dtype: Argument<'_, 'py>,
+    device: Argument<'_, 'py>,
+    out: Argument<'_, 'py>,
+    stream: Argument<'_, 'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let plan: Plan =
+        |sources, axis| Join::stack(sources.iter().map(|part| (&part.tensor, part.encoding)), axis);
+    with_operation_name("stack", || {
+        on_stream(stream, || {
+            join(plan, tensors, axis, arguments::request(dtype, device, None)?, out)
+        })
+    })
+}
