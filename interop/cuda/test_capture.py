@@ -154,6 +154,25 @@ def test_what_cannot_be_captured_is_refused(blocking):
     assert tensor.tobytes() == filled(NEW)
 
 
+def test_a_replay_is_waited_for_where_nobody_can_tell_its_stream():
+    stream, tensor = Stream(), busy_tensor(Stream())
+    with stream.capturing():
+        tensor.fill(9, stream=stream)
+    tensor.fill(1, stream=stream)
+    stream.delay().replay()
+    assert tensor.tobytes() == filled(9)
+
+
+@pytest.mark.parametrize("call", [lambda t: t.synchronize(), lambda t: dlbridge.asarray([t, t])])
+def test_no_wait_for_the_device_breaks_the_frameworks_capture(sim, call):
+    framework = Framework()
+    tensor = dlbridge.from_dlpack(framework.array())
+    exported = [export(dlbridge.empty(1 << 30, "uint8", device="cuda")) for _ in range(3)]
+    exported.clear()
+    with sim.unchanged("cuCtxSynchronize"), framework.stream.capturing():
+        call(tensor)
+
+
 def test_a_copy_between_gpus_is_refused(second_gpu):
     stream, tensor = Stream(), busy_tensor(Stream())
     with stream.capturing(), pytest.raises(BufferError, match="two GPUs"):

@@ -173,6 +173,24 @@ def test_memory_that_never_left_is_reused_without_waiting_for_the_device(sim, st
     assert other.is_busy()
 
 
+def test_a_temporary_is_reused_on_its_stream_at_once(sim):
+    stream, tensor = Stream(), dlbridge.zeros(1 << 20, "uint8", device="cuda")
+    tensor.copy_from(tensor.copy(stream=stream), stream=stream)
+    with sim.unchanged("cuMemAlloc_v2", "host_waits"):
+        for _ in range(20):
+            tensor.copy_from(tensor.copy(stream=stream), stream=stream)
+
+
+def test_a_producers_per_thread_stream_is_not_another_threads():
+    source = ByExchangeApi(Stream(handle=driver.PER_THREAD))
+    tensors = [dlbridge.from_dlpack(source)]
+    with ThreadPoolExecutor(1) as pool:
+        copy = pool.submit(lambda: tensors[0].copy()).result()
+    tensors.clear()
+    source.stream.synchronize()
+    assert copy.tobytes() == filled(NEW)
+
+
 def test_new_memory_has_no_work_left_on_it():
     addresses = []
     for _ in range(12):

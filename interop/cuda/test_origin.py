@@ -235,3 +235,63 @@ def test_a_driver_that_insists_on_a_current_context(sim, name):
         seen = export(copy, stream=stream.handle).data
         copy.synchronize()
     assert stream.read(seen, SIZE) == filled(NEW)
+
+
+def test_a_copy_within_one_tensor_counts_as_a_write():
+    first, tensor = Stream(), dlbridge.asarray(RAMP, device="cuda")
+    tensor[:2048].copy_from(tensor[2048:], stream=first.delay())
+    tensor.copy(stream=first)
+    assert tensor.tobytes(stream=Stream()) == RAMP[2048:].tobytes() * 2
+
+
+@pytest.mark.parametrize("kind", ["cuda_managed", "cuda_host"])
+def test_the_host_waits_for_what_the_framework_queues_after_the_import(kind):
+    source = ByInterface(kind=kind)
+    tensor = dlbridge.asarray(source)
+    reads = [
+        tensor.tobytes,
+        lambda: bytes(memoryview(tensor)),
+        lambda: dlbridge.asarray(tensor, dtype="int8", device="cpu").tobytes(),
+    ]
+    for byte, read in enumerate(reads):
+        source.overwrite(byte)
+        assert read() == filled(byte)
+    source.overwrite(OLD)
+    tensor.fill(7).synchronize()
+    assert source.buffer.read() == filled(7)
+
+
+def test_a_launch_on_the_first_tensors_stream_is_waited_for_by_the_others():
+    tensors = [dlbridge.from_dlpack(Framework().array()) for _ in range(2)]
+    launch_like_tvm_ffi(*tensors)
+    assert tensors[1].tobytes() == filled(0x55)
+
+
+def test_a_write_waits_for_a_target_whose_stream_is_unknown():
+    dlbridge.register("address", lambda tensor: tensor.data_ptr)
+    tensor = dlbridge.zeros(SIZE, "uint8", device="cuda")
+    address = dlbridge.convert(tensor, "address")
+    tensor.fill(7)
+    assert Stream().read(address, SIZE) == filled(7)
+
+
+@pytest.mark.parametrize("protocol", [ByMethod, ByExchangeApi])
+def test_an_import_onto_another_gpus_stream(second_gpu, protocol):
+    moved = dlbridge.from_dlpack(protocol(), device="cuda:1", stream=Stream(1))
+    assert moved.tobytes() == filled(NEW)
+
+
+def test_a_batch_for_a_frameworks_array_is_ordered_with_it():
+    framework = Framework()
+    out = framework.array()
+    out.overwrite = lambda _: None
+    assert dlbridge.concat(np.split(RAMP, 16), out=out) is out
+    assert framework.read(out) == RAMP.tobytes()
+
+
+def test_narrowing_checks_values_on_the_gpu():
+    dlbridge.register("narrow_gpu", dlbridge.from_dlpack, dtypes=["int32"])
+    wide = dlbridge.asarray([[1, 2**31], [3, 4]], device="cuda")
+    assert dlbridge.convert(wide[:, 0], "narrow_gpu", narrow=True).tolist() == [1, 3]
+    with pytest.raises(ValueError, match="2147483648 does not fit"):
+        dlbridge.convert(wide, "narrow_gpu", narrow=True)

@@ -57,3 +57,18 @@ def test_peer_access_is_enabled_both_ways_and_once(sim):
 def test_driver_calls(sim, name, is_behind):
     prepare, most = calls.OPERATIONS[name]
     assert 0 < calls.most_calls(prepare, is_behind) <= most
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_many_small_parts_cross_in_few_transfers(sim, axis):
+    images = [np.full((20, 30, 3), at, np.uint8).T for at in range(100)]
+    images.append(np.full((3, 30, 20), -5, np.int16))
+    expected, stream = np.stack(images, axis).astype(np.float32), Stream()
+    before = sim["cuMemcpyHtoDAsync_v2"], sim["host_waits"]
+    batch = dlbridge.stack(images, axis, dtype="float32", device="cuda", stream=stream)
+    assert (sim["cuMemcpyHtoDAsync_v2"], sim["host_waits"]) == (before[0] + 2, before[1])
+    assert batch.tobytes() == expected.tobytes()
+    for device in "cuda", "cuda_host":
+        out = dlbridge.zeros(expected.shape[::-1], device=device).T
+        mixed = [images[0], dlbridge.asarray(images[1], device=device), *images[2:]]
+        assert dlbridge.stack(mixed, axis, out=out).tobytes() == expected.tobytes()

@@ -42,6 +42,35 @@ def test_a_daemon_thread_inside_python_code_does_not_abort_the_exit(call):
         run_python(program)
 
 
+def test_nor_does_one_that_has_been_through_a_longjmp():
+    pytest.importorskip("PIL")
+    program = """
+        import contextlib, io, sys, threading, time, dlbridge
+        from PIL import Image
+        file, is_inside = io.BytesIO(), threading.Event()
+        Image.new("RGB", (64, 64)).save(file, "JPEG")
+        jpeg = bytearray(file.getvalue())
+        table = jpeg.find(bytes([255, 196])) + 5
+        jpeg[table : table + 16] = [255] * 16
+        class Slow:
+            def __array__(self, dtype=None, copy=None):
+                is_inside.set()
+                while True:
+                    time.sleep(0.001)
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        def work():
+            dlbridge.asarray([1])
+            with contextlib.suppress(OSError):
+                Image.open(io.BytesIO(jpeg)).load()
+            dlbridge.asarray(Slow())
+        threading.Thread(target=work, daemon=True).start()
+        is_inside.wait()
+        sys.late = Slow()
+    """
+    run_python(program)
+
+
 @pytest.mark.parametrize(
     "work",
     [

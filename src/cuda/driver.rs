@@ -17,6 +17,7 @@ pub(super) type DevicePointer = u64;
 pub(super) mod code {
     pub const OUT_OF_MEMORY: u32 = 2;
     pub const INVALID_CONTEXT: u32 = 201;
+    pub const INVALID_HANDLE: u32 = 400;
     pub const NOT_READY: u32 = 600;
     /// The legacy stream was used while a stream that it synchronises with is capturing.
     pub const CAPTURE_IMPLICIT: u32 = 906;

@@ -16,7 +16,7 @@ use super::backlog::{Backlog, Line, Waiting};
 use super::context::Context;
 use super::driver::Driver;
 use super::event::Event;
-use super::{Queue, Space, lock, parked};
+use super::{Queue, Space, host, lock, parked};
 use crate::error::during;
 use crate::{ErrorKind, Result};
 
@@ -53,6 +53,7 @@ struct Stock {
     quarantined_bytes: usize,
     /// How many blocks of each size were freed for lack of room.
     freed: BTreeMap<usize, usize>,
+    usual: usize,
     /// What is kept beyond the usual.
     raise: usize,
     last_use: Instant,
@@ -61,8 +62,9 @@ struct Stock {
 static STOCKS: Mutex<BTreeMap<Pool, Stock>> = Mutex::new(BTreeMap::new());
 
 impl Stock {
-    fn new() -> Self {
+    fn new(pool: Pool) -> Self {
         Self {
+            usual: if pool == Pool::Staging { KEPT_STAGING_BYTES } else { KEPT_BYTES },
             dropped: Backlog::new(),
             quarantined: Vec::new(),
             quarantined_bytes: 0,
@@ -73,7 +75,21 @@ impl Stock {
     }
 
     fn allowance(&self) -> usize {
-        KEPT_BYTES + self.raise
+        self.usual + self.raise
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.dropped.bytes() > self.allowance()
+    }
+
+    /// Freeing pinned memory can wait for the whole device, so it is left until the uploads are over.
+    /// Says whether that has begun a raise.
+    fn raise_for_staging(&mut self) -> bool {
+        let begins = self.raise == 0 && self.is_overfull();
+        if begins {
+            self.raise = MOST_STAGING_BYTES - KEPT_STAGING_BYTES;
+        }
+        begins
     }
 
     fn quarantine(&mut self, block: Block) {
@@ -106,7 +122,7 @@ impl Pool {
 
     /// `action` must not wait for the GPU, which would keep other threads waiting for the lock.
     fn stock<T>(self, action: impl FnOnce(&mut Stock) -> T) -> T {
-        action(lock(&STOCKS).entry(self).or_insert_with(Stock::new))
+        action(lock(&STOCKS).entry(self).or_insert_with(|| Stock::new(self)))
     }
 
     fn put(self, block: Block) {
@@ -134,17 +150,12 @@ impl Pool {
         Ok(())
     }
 
-    /// Frees what there is no room for. It waits only if too much of that is still in use.
+    /// Frees what there is no room for. It waits only if that is still in use.
     fn trim(self) -> Result<()> {
         self.free_each(|stock| {
-            let (kept, most) = match self {
-                Self::Tensors(_) => (stock.allowance(), stock.allowance()),
-                Self::Staging => (KEPT_STAGING_BYTES, MOST_STAGING_BYTES),
-            };
-            let (bytes, dropped) = (stock.dropped.bytes(), &mut stock.dropped);
-            let finished = (bytes > kept).then(|| dropped.take_finished(|_| true))?;
+            let dropped = stock.is_overfull().then_some(&mut stock.dropped)?;
             let block =
-                finished.or_else(|| (bytes > most).then(|| dropped.take_oldest(|_| true))?)?;
+                dropped.take_finished(|_| true).or_else(|| dropped.take_oldest(|_| true))?;
             if self != Self::Staging {
                 *stock.freed.entry(block.bytes).or_default() += 1;
             }
@@ -197,7 +208,8 @@ impl Pool {
             stock.last_use = Instant::now();
             let dropped = &mut stock.dropped;
             let first = dropped.take_first_if(own, |block| {
-                is_stream_ordered && block.events.len() == 1 || block.is_done()
+                let is_ours = |event: &Arc<Event>| Some(event.stream_name()) == own.stream;
+                is_stream_ordered && block.events.iter().all(is_ours) || block.is_done()
             });
             first.or_else(|| dropped.take_finished(|line| line.class == size && line != own))
         })
@@ -260,16 +272,22 @@ fn pools() -> Vec<Pool> {
     lock(&STOCKS).keys().copied().collect()
 }
 
-/// Ends the quarantines that have grown large with no allocation to end them. No capture may be known.
+/// Ends a quarantine that has grown large with no allocation to end it, unless a capture is known.
 pub(super) fn end_large_quarantines() -> Result<()> {
     let is_large = |stock: &Stock| stock.quarantined_bytes > 2 * stock.allowance();
-    let next = || lock(&STOCKS).iter().find(|(_, stock)| is_large(stock)).map(|(&pool, _)| pool);
-    next().map_or(Ok(()), |pool| pool.end_quarantine().and_then(|()| pool.trim()))
+    let large = lock(&STOCKS).iter().find(|(_, stock)| is_large(stock)).map(|(&pool, _)| pool);
+    match large {
+        Some(pool) if !Queue::is_any_capturing(pool.space().context()?)? => {
+            host::unlocked(move || pool.end_quarantine().and_then(|()| pool.trim()))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn empty_pools(ends_quarantines: bool) -> Result<()> {
-    // Deleters are other libraries' code, and no part of our operation.
-    Queue::with_current(None, || Context::set_guards_aside(parked::release_all))?;
+    host::apart(parked::release_all)?;
+    // Some deleters have only now been left to the interpreter.
+    host::unlocked(|| ());
     for pool in pools() {
         if ends_quarantines {
             pool.end_quarantine()?;
@@ -352,7 +370,13 @@ impl Drop for Allocation {
         }
         block.events = mem::take(&mut self.events);
         self.pool.put(block);
-        // The next call that needs the driver reports its failure.
-        let _ = self.pool.trim();
+        let pool = self.pool;
+        if pool == Pool::Staging && pool.stock(Stock::raise_for_staging) {
+            pool.watch_raise();
+        }
+        if pool.stock(|stock| stock.is_overfull()) {
+            // The next call that needs the driver reports its failure.
+            let _ = host::unlocked(move || pool.trim());
+        }
     }
 }

@@ -9,6 +9,7 @@ mod context;
 mod driver;
 mod event;
 mod graph;
+pub(crate) mod host;
 pub(crate) mod kernels;
 mod lender;
 mod live;
@@ -55,13 +56,16 @@ pub(crate) fn make_room() -> crate::Result<()> {
     parked::make_room()
 }
 
-/// Gives back what is due, for a caller that has just waited for the GPU.
-pub(crate) fn tidy_up() -> crate::Result<()> {
-    if driver::Driver::running().is_none() {
-        return Ok(());
+/// Runs every deleter that is due.
+pub(crate) fn release_finished() {
+    if driver::Driver::running().is_some() {
+        parked::release_finished();
     }
-    parked::release_finished();
-    memory::end_large_quarantines()
+}
+
+/// Frees memory that was exported and dropped, if there is a great deal of it.
+pub(crate) fn trim_exported() -> crate::Result<()> {
+    driver::Driver::running().map_or(Ok(()), |_| memory::end_large_quarantines())
 }
 
 /// Waits for every stream of a device's primary context.

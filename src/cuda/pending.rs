@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::context::Relaxed;
-use super::driver::Driver;
+use super::driver::{Driver, code};
 use super::event::Event;
 use super::graph::Graph;
 use super::live::{Capture, LiveStream};
 use super::parked::{self, Parked};
 use super::{Allocation, Lender, Stream, lock};
-use crate::{Device, Result};
+use crate::{Device, ErrorKind, Result};
 
 /// Beyond this many streams' work, adding more also looks for some that has finished.
 const FEW_STREAMS: usize = 8;
@@ -83,7 +83,8 @@ impl Pending {
     /// Notes that the first lender's allocator gives this memory only to later work on `stream`.
     #[cfg(feature = "python")]
     pub(crate) fn set_reused_on(&self, stream: Stream) {
-        lock(&self.uses).reused_on = Some(stream);
+        // That handle is another stream on each thread.
+        lock(&self.uses).reused_on = (stream != Stream::PER_THREAD).then_some(stream);
     }
 
     #[cfg(feature = "python")]
@@ -109,8 +110,19 @@ impl Pending {
         uses.work.is_empty() && uses.lenders.is_empty() && !uses.has_legacy_user
     }
 
+    /// Whether its latest use was in a capture, which for all we know is still under way.
     pub(super) fn has_captured_work(&self) -> bool {
-        lock(&self.uses).work.iter().any(|work| work.event.is_captured())
+        let uses = lock(&self.uses);
+        let is_over = |capture| {
+            uses.graphs
+                .iter()
+                .any(|graph| Capture::Active(graph.capture) == capture && !graph.is_alive())
+        };
+        uses.work.iter().any(|work| work.event.is_captured() && !is_over(work.event.capture))
+    }
+
+    pub(super) fn is_in_a_graph(&self) -> bool {
+        lock(&self.uses).graphs.iter().any(|graph| graph.is_alive())
     }
 
     /// What new work on `stream` has to come after. Readers need not wait for each other, but one
@@ -173,8 +185,21 @@ impl Pending {
         stream: Stream,
         delays_release: bool,
     ) -> Result<()> {
-        let Some(stream) = LiveStream::meeting(device, stream)? else { return Ok(()) };
-        stream.with(|| self.record_on(stream, stream.capture()?, delays_release))
+        let Some(live) = LiveStream::meeting(device, stream)? else { return Ok(()) };
+        let record = |live: LiveStream| {
+            live.with(|| {
+                live.capture().and_then(|capture| self.record_on(live, capture, delays_release))
+            })
+        };
+        match record(live) {
+            // Asking for the stream's device only now spares every other call that question.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Cuda { code: code::INVALID_HANDLE, .. }) =>
+            {
+                record(LiveStream::locate(stream, device.index())?)
+            }
+            result => result,
+        }
     }
 
     pub(super) fn record_on(

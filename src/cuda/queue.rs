@@ -11,7 +11,7 @@ use super::event::Event;
 use super::kernels::{self, Arguments};
 use super::live::{Capture, LiveStream, Name};
 use super::pending::Access;
-use super::{Pending, Space, Stream};
+use super::{Pending, Space, Stream, host};
 use crate::{Error, Result};
 
 /// A stream on which we work during one operation, and whether it is being captured.
@@ -61,7 +61,12 @@ impl Queue {
 
     /// Whether we know of a capture that a wait for all of `context` would break.
     pub(super) fn is_any_capturing(context: &Context) -> Result<bool> {
-        Ok(Self::current_or_chosen(context.ordinal)?.is_capturing())
+        if Self::current_or_chosen(context.ordinal)?.is_capturing() {
+            return Ok(true);
+        }
+        let Some((lender, device)) = host::latest_lender() else { return Ok(false) };
+        let stream = host::apart(|| lender.stream(device))?;
+        stream.map_or(Ok(false), |stream| Ok(Self::new(stream, device.index())?.is_capturing()))
     }
 
     /// The queues of the devices that one copy involves. The chosen stream serves its own device,
@@ -122,6 +127,7 @@ impl Queue {
         let submission = Submission { current: stream.context.enter()?, stream: stream.stream };
         let accesses = std::iter::once(Access::Write).chain(std::iter::repeat(Access::Read));
         let uses: Vec<_> = (memories.iter().zip(accesses))
+            .filter(|&(pending, access)| access == Access::Write || !ptr::eq(*pending, memories[0]))
             .map(|(pending, access)| (pending, access, pending.in_the_way(access, stream)))
             .collect();
         let mut earlier: Vec<_> =

@@ -9,7 +9,7 @@ use super::context::{Context, is_usable};
 use super::live::Capture;
 use super::queue::during_capture;
 use super::{Lender, Pending, Queue, Stream, memory, parked};
-use crate::{Device, Error, Result};
+use crate::{Device, DeviceKind, Error, Result};
 
 /// A stream on which someone else works with one of the operation's memories.
 struct Neighbour<'a> {
@@ -29,6 +29,8 @@ pub(crate) struct Visit<'a> {
     unordered: Option<&'a Pending>,
     /// Memory that was in a capture, with no lender to say whether that has ended.
     has_captured_orphan: bool,
+    /// Memory that a graph can use, with no lender to say where that is replayed.
+    has_replayed_orphan: bool,
     /// Memory that no framework uses yet.
     unclaimed: Vec<(&'a Pending, Device)>,
 }
@@ -42,6 +44,7 @@ impl<'a> Visit<'a> {
             neighbours: Vec::new(),
             unordered: None,
             has_captured_orphan: false,
+            has_replayed_orphan: false,
             unclaimed: Vec::new(),
         })
     }
@@ -74,6 +77,7 @@ impl<'a> Visit<'a> {
         }
         let is_told = self.neighbours.len() > first;
         self.has_captured_orphan |= !is_told && pending.has_captured_work();
+        self.has_replayed_orphan |= !is_told && pending.is_in_a_graph();
         let legacy = pending.has_legacy_user().then_some(Stream::LEGACY);
         for stream in given.filter(|_| is_told).into_iter().chain(legacy) {
             if !self.neighbours[first..].iter().any(|known| known.stream == stream) {
@@ -105,7 +109,7 @@ impl<'a> Visit<'a> {
         parked::make_room()?;
         // Declared first, so that their deleters run once the thread is as it was.
         let _finished;
-        let _current = Context::of(self.ordinal)?.enter()?;
+        let current = Context::of(self.ordinal)?.enter()?;
         _finished = parked::take_finished();
 
         let mut known = Vec::new();
@@ -114,13 +118,18 @@ impl<'a> Visit<'a> {
             .collect::<Result<Vec<_>>>()?;
         let (queue, leader) = self.choose_queue(&queues, &mut known)?;
         if !queue.is_capturing() {
-            memory::end_large_quarantines()?;
+            Queue::with_current(Some(queue), memory::end_large_quarantines)?;
+            if self.has_replayed_orphan && Stream::chosen().is_none() {
+                current.synchronize()?;
+            }
         }
         let neighbours = || self.neighbours.iter().zip(&queues);
         for (neighbour, theirs) in neighbours() {
-            // Between two GPUs, parts of the work go on other streams than the chosen one.
-            if self.spans_gpus || queue.ordinal() != self.ordinal || !theirs.stream.is(queue.stream)
-            {
+            // Parts of the work may be done by another GPU or by the host, and so on no such stream.
+            let is_all_on_queue = !self.spans_gpus
+                && queue.ordinal() == self.ordinal
+                && neighbour.device.kind() == DeviceKind::Cuda;
+            if !(is_all_on_queue && theirs.stream.is(queue.stream)) {
                 neighbour.pending.record_on(theirs.stream, theirs.capture, false)?;
             }
         }

@@ -31,7 +31,7 @@ impl Caller {
         device.has_streams().then(|| {
             let lender = match object.cast_exact::<PyTensor>() {
                 Ok(ours) => ours.get().tensor().block.pending().lenders().into_iter().next(),
-                Err(_) => Some(Arc::new(Teller::of(object, origin, device)) as _),
+                Err(_) => Some(Teller::of(object, origin, device).into_lender()),
             };
             Self { lender, device }
         })

@@ -8,7 +8,7 @@
 #[inline(always)]
 pub(super) fn guard_this_thread() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    let _ = glibc::HANDLER.try_with(|_| ());
+    let _ = glibc::HANDLER.try_with(glibc::Handler::arm);
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -16,7 +16,7 @@ mod glibc {
     use std::ffi::{c_int, c_void};
     use std::ptr;
 
-    /// A `struct _pthread_cleanup_buffer`.
+    /// A `struct _pthread_cleanup_buffer`, which ends with the one that was pushed before it.
     type Buffer = [usize; 4];
 
     unsafe extern "C" {
@@ -33,17 +33,29 @@ mod glibc {
     pub(super) struct Handler(*mut Buffer);
 
     thread_local! {
-        pub(super) static HANDLER: Handler = {
-            let buffer = Box::into_raw(Box::default());
-            // SAFETY: the buffer lasts until it is popped.
-            unsafe { _pthread_cleanup_push(buffer, sleep_if_finalizing, ptr::null_mut()) };
-            Handler(buffer)
-        };
+        pub(super) static HANDLER: Handler = Handler(Box::into_raw(Box::default()));
+    }
+
+    impl Handler {
+        /// Any `longjmp`, such as libjpeg's on a bad file, silently empties the thread's list. Only
+        /// pushing shows whether it is empty.
+        #[inline(always)]
+        pub(super) fn arm(&self) {
+            // SAFETY: the buffer lasts until it is popped. It stays only as the list's last entry, so
+            // a list that had any is left as it was.
+            unsafe {
+                _pthread_cleanup_push(self.0, sleep_if_finalizing, ptr::null_mut());
+                if (*self.0)[3] != 0 {
+                    _pthread_cleanup_pop(self.0, 0);
+                    (*self.0)[3] = 0;
+                }
+            }
+        }
     }
 
     impl Drop for Handler {
         fn drop(&mut self) {
-            // SAFETY: this thread pushed the buffer, and is ending with no later handler in force.
+            // SAFETY: this empties the list, and the thread is ending with no later handler in force.
             unsafe {
                 _pthread_cleanup_pop(self.0, 0);
                 drop(Box::from_raw(self.0));

@@ -1,19 +1,17 @@
 //! Giving a source to a framework, by the one decision to share or to copy.
 
-use std::sync::Arc;
-
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyModule};
 
 use super::frameworks::lender::{Teller, note_allocation};
-use super::frameworks::{Audience, Deliver, Parcel, Receiver};
+use super::frameworks::{Audience, DLBRIDGE, Deliver, Parcel, Receiver};
 use super::import;
 use super::object::PyTensor;
 use super::protocols::Options;
 use super::values::errors::{copy_required, refusal};
 use super::work::{carry_out, fill_new, order_export, wait};
-use crate::cuda::{Lender, Stream};
+use crate::cuda::{Stream, host};
 use crate::handover::{Sharing, Source};
 use crate::{CopyMode, Decision, Device, DeviceKind, Needs, Request, Tensor};
 
@@ -50,6 +48,9 @@ pub(super) fn convert<'py>(
             let tensor = carry_out(py, decision, source)?;
             if !matches!(receiver.deliver, Deliver::ByProtocol(_) | Deliver::Namespace(_)) {
                 order_for_unknown_streams(py, &tensor)?;
+            }
+            if tensor.device().kind() == DeviceKind::Cuda && !std::ptr::eq(receiver, &DLBRIDGE) {
+                tensor.block.pending().add_lender(&Teller::Silent.into_lender());
             }
             tensor
         }
@@ -119,7 +120,8 @@ fn onto_stream<'py>(
         order_export(py, &tensor, Some(stream.as_raw().addr() as isize))?;
         return Ok(Made::Tensor(tensor));
     }
-    let lender: Arc<dyn Lender> = Arc::new(teller);
+    let lender = teller.into_lender();
+    host::follow(&lender, device);
     // Packed elements are written by changing part of a byte, whose other bits only we would clear.
     if decision.needs_new_memory() && dtype.lane().bits() >= 8 {
         let shape = source.tensor.shape();
@@ -127,7 +129,7 @@ fn onto_stream<'py>(
             && let Some(array) = empty(py, shape, dtype, device)?
         {
             let tensor = import::producer(&array, Options::default())?.tensor;
-            tensor.check(&Needs::new().rank(shape.len()).dtype(dtype).device(device))?;
+            tensor.check(&Needs::new().rank(shape.len()).dtype(dtype))?;
             // SAFETY: the array is new, and nobody else has it yet.
             return unsafe { fill_new(py, &tensor, source) }.map(|()| Made::Array(array));
         }

@@ -171,7 +171,7 @@ pub(super) fn allocate(
         && let Some(mut tensor) = api.allocate(py, shape, dtype, device, origin.profile.is_some())?
     {
         if let Some((lender, stream)) =
-            lender.zip(stream).filter(|_| origin.reuses_in_stream_order())
+            lender.zip(stream).filter(|&(_, stream)| origin.reuses_in_order_of(stream))
         {
             note_allocation(&tensor, lender, stream);
         }

@@ -88,6 +88,12 @@ pub(super) fn if_python_thread<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<
     result
 }
 
+fn unlock(work: &mut (dyn FnMut() + Send)) {
+    if if_python_thread(|py| py.detach(&mut *work)).is_none() {
+        work();
+    }
+}
+
 /// The elements of a tensor that has just been imported, which now keep `object` alive too.
 pub(super) fn also_holding(tensor: Tensor, object: Bound<'_, PyAny>) -> Result<Tensor> {
     let (layout, description) = (Draft::of(tensor.layout()), tensor.block.description());
@@ -166,6 +172,7 @@ pub(super) fn watch_for_exit(py: Python<'_>) -> PyResult<()> {
     require_main_interpreter(py)?;
     static REGISTERED: PyOnceLock<()> = PyOnceLock::new();
     let register = || {
+        let _ = crate::cuda::host::UNLOCK.set(unlock);
         py.import("atexit")?
             .call_method1("register", (wrap_pyfunction!(finish_releases, py)?,))
             .map(drop)

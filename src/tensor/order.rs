@@ -1,7 +1,7 @@
 //! Ordering a tensor's uses on a GPU. All views of one memory share what it has pending.
 
 use super::Tensor;
-use crate::cuda::{self, Stream, Visit};
+use crate::cuda::{self, Pending, Queue, Stream, Visit};
 use crate::error::during;
 use crate::{Device, DeviceKind, Result};
 
@@ -89,7 +89,8 @@ impl Tensor {
         if delays_release {
             cuda::make_room()?;
         }
-        self.block.pending().record(self.device(), stream, delays_release)
+        self.block.pending().record(self.device(), stream, delays_release)?;
+        stream.scope(cuda::trim_exported)
     }
 
     /// Makes later work on `stream` wait for this tensor's pending work, and for what its Python
@@ -109,16 +110,23 @@ impl Tensor {
     /// Blocks until this tensor's pending work is done.
     pub fn synchronize(&self) -> Result<()> {
         during("synchronize", || {
-            let Some(pending) = self.block.pending_if_any() else { return Ok(()) };
-            pending.catch_up(self.device(), None)?;
-            pending.synchronize()?;
-            cuda::tidy_up()
+            self.wait_for_pending()?;
+            cuda::release_finished();
+            cuda::trim_exported()
         })
     }
 
     #[inline]
     pub(crate) fn wait_for_pending(&self) -> Result<()> {
-        self.block.pending_if_any().map_or(Ok(()), |pending| pending.synchronize())
+        #[cold]
+        fn wait(pending: &Pending, device: Device) -> Result<()> {
+            // An operation has asked the frameworks already.
+            if Queue::current().is_none() {
+                pending.catch_up(device, None)?;
+            }
+            pending.synchronize()
+        }
+        self.block.pending_if_any().map_or(Ok(()), |pending| wait(pending, self.device()))
     }
 
     #[inline]

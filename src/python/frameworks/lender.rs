@@ -1,19 +1,18 @@
 //! The frameworks as lenders of GPU memory: how each is asked for its stream.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::profile::{CurrentStream, Origin};
-use crate::cuda::{Lender, Stream};
+use crate::cuda::{Lender, Stream, host};
 use crate::handover::Source;
 use crate::python::owner::{self, Held};
 use crate::python::protocols::exchange::ExchangeApi;
 use crate::python::protocols::{Options, dlpack, interface};
 use crate::python::values::nesting::Level;
 use crate::python::values::streams;
-use crate::python::work_stream;
 use crate::{Device, DeviceKind, Error, Result, Tensor};
 
 pub(crate) enum Teller {
@@ -30,13 +29,33 @@ pub(crate) enum Teller {
 impl Teller {
     /// For `object`, whose origin this is, and whose memory is on `device`.
     pub(crate) fn of(object: &Bound<'_, PyAny>, origin: &Origin, device: Device) -> Self {
+        // A subclass may have a table of its own.
+        let is_inherited =
+            |(_, package)| origin.profile.is_some_and(|profile| profile.package == package);
         match (origin.profile.map(|profile| profile.current_stream), origin.exchange) {
-            (Some(Some(ask)), _) => Self::Profile(ask),
+            (Some(Some(ask)), table) if table.is_none_or(is_inherited) => Self::Profile(ask),
+            // The table of cuda-core's views answers NULL, whichever streams their memory is used on.
+            (_, Some((_, "cuda"))) => Self::Silent,
             (_, Some((api, "dlbridge"))) => Self::Sibling(api, Held::new(object)),
             (_, Some((api, _))) => Self::Exchange(api),
             (None, None) => Self::Array(Held::new(object), device.for_copies()),
-            (Some(None), None) => Self::Silent,
+            (Some(_), None) => Self::Silent,
         }
+    }
+
+    /// A profile's is kept for good, so that a thread goes on following it when its tensors are gone.
+    pub(crate) fn into_lender(self) -> Arc<dyn Lender> {
+        static PROFILES: Mutex<Vec<Arc<dyn Lender>>> = Mutex::new(Vec::new());
+        if !matches!(self, Self::Profile(_)) {
+            return Arc::new(self);
+        }
+        let mut known = PROFILES.lock().unwrap_or_else(PoisonError::into_inner);
+        known.iter().find(|known| known.framework() == self.framework()).cloned().unwrap_or_else(
+            || {
+                known.push(Arc::new(self));
+                known[known.len() - 1].clone()
+            },
+        )
     }
 
     pub(crate) fn ask(&self, py: Python<'_>, device: Device) -> PyResult<Option<Stream>> {
@@ -133,10 +152,11 @@ pub(crate) fn note_allocation(tensor: &Tensor, lender: &Arc<dyn Lender>, stream:
 }
 
 impl Origin {
-    /// Whether its memory is from an allocator that keeps to the order of the stream that it tells.
-    /// The two that only wrap others' tensors cannot vouch for that.
-    pub(crate) fn reuses_in_stream_order(&self) -> bool {
-        self.profile.map_or(self.exchange.is_some(), |profile| profile.current_stream.is_some())
+    /// Whether its memory is from an allocator that keeps to the order of `stream`, which it has told.
+    /// Libraries that only wrap others' tensors cannot vouch for that, and mostly tell the default one.
+    pub(crate) fn reuses_in_order_of(&self, stream: Stream) -> bool {
+        let is_telling = self.exchange.is_some() && stream != Stream::LEGACY;
+        self.profile.map_or(is_telling, |profile| profile.current_stream.is_some())
     }
 
     /// Notes where a GPU tensor that has just been taken from `object` is ready, and whom to ask later.
@@ -166,15 +186,15 @@ impl Origin {
         // One of our own tensors may have come back, and a capsule speaks for nobody.
         let is_new = tensor.block.pending_if_any().is_none();
         if !object.is_exact_instance_of::<pyo3::types::PyCapsule>() {
-            let lender: Arc<dyn Lender> = Arc::new(Teller::of(object, self, device));
-            match source.stream.filter(|_| is_new && self.reuses_in_stream_order()) {
+            let lender = Teller::of(object, self, device).into_lender();
+            match source.stream.filter(|&stream| is_new && self.reuses_in_order_of(stream)) {
                 Some(stream) => note_allocation(tensor, &lender, stream),
                 None if is_new || lender.framework().is_some() => {
                     tensor.block.pending().add_lender(&lender)
                 }
                 None => {}
             }
-            work_stream::follow(&lender, device);
+            host::follow(&lender, device);
         }
         // A consumer that passes -1 orders its own work.
         if consumer != Some(None) {
