@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import batches
 import chart
 import copies
 import exchange
@@ -11,7 +12,7 @@ import torch
 
 import dlbridge
 
-PARTS = ["exchange", "existing", "allocating", "sizes"]
+PARTS = ["exchange", "existing", "allocating", "sizes", "batches"]
 
 
 def main() -> None:
@@ -38,6 +39,8 @@ def main() -> None:
         copies.run_layouts(nbytes, True, seconds)
     if "sizes" in options.only:
         copies.run_sizes(largest, seconds)
+    if "batches" in options.only:
+        batches.run(seconds, options.smoke)
 
 
 if __name__ == "__main__":

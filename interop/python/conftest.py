@@ -6,7 +6,7 @@ import pytest
 # What each of the Makefile's environments must hold, so that a broken one cannot pass by skipping.
 ENVIRONMENTS = {
     "main": "numpy ml_dtypes torch jax pyarrow tvm_ffi PIL scipy array_api_strict mlx"
-    " pandas polars h5py onnxruntime matplotlib",
+    " pandas polars h5py onnxruntime matplotlib huggingface_hub safetensors",
     "mxnet": "numpy mxnet dgl torch",
     "old-torch": "numpy ml_dtypes torch",
     "tensorflow": "numpy ml_dtypes tensorflow",

@@ -15,6 +15,19 @@ def test_demo_shows_one_address(torch, capsys):
     assert len(set(addresses)) == 1
 
 
+def run_example(name):
+    return subprocess.check_output([sys.executable, ROOT / "examples" / name], text=True)
+
+
+def test_a_checkpoint_goes_to_jax_and_back(torch, jax):
+    pytest.importorskip("huggingface_hub")
+    assert "values agree" in run_example("port_checkpoint.py")
+
+
+def test_workers_collate_images(torch):
+    assert "(32, 3, 224, 224), (6, 3, 224, 224)] agree" in run_example("collate_images.py")
+
+
 def test_benchmarks_run(torch, tmp_path):
     pytest.importorskip("matplotlib")
     chart = tmp_path / "chart.svg"

@@ -43,7 +43,10 @@ def _rebuilt(node: Any, keys: Iterable[Any], values: list[Any]) -> Any:
             object.__setattr__(result, str(name), value)
         return result
     # Any other mapping's copy could share its storage, and this one's attributes are its items.
-    if isinstance(node, dict | list | UserDict | UserList) and getattr(node, "__dict__", 0) is not node:
+    if (
+        isinstance(node, dict | list | UserDict | UserList)
+        and getattr(node, "__dict__", 0) is not node
+    ):
         try:
             result = _copy.copy(node)
             for key, value in items:

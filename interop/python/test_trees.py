@@ -1,0 +1,195 @@
+"""convert_tree."""
+
+import collections
+import dataclasses
+import doctest
+import types
+import typing
+
+import numpy as np
+import pytest
+from support import assert_same, peak_growth
+
+import dlbridge
+from dlbridge import convert_tree
+
+VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+class Pair(typing.NamedTuple):
+    first: object
+    second: object
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    value: object
+    label: str = "kept"
+
+
+@dataclasses.dataclass
+class Derived:
+    value: object
+    scale: dataclasses.InitVar[int]
+    twice: object = dataclasses.field(init=False)
+    unset: object = dataclasses.field(init=False)
+
+    def __post_init__(self, scale):
+        self.twice = self.value * scale
+
+
+class Attributes(dict):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.__dict__ = self
+
+
+class Immutable(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("immutable")
+
+
+class Store(collections.abc.MutableMapping):
+    def __init__(self, items):
+        self.inner = dict(items)
+
+    def __getitem__(self, key):
+        return self.inner[key]
+
+    def __setitem__(self, key, value):
+        self.inner[key] = value
+
+    def __delitem__(self, key):
+        del self.inner[key]
+
+    def __iter__(self):
+        return iter(self.inner)
+
+    def __len__(self):
+        return len(self.inner)
+
+
+class Row(list):
+    pass
+
+
+CONTAINERS = {
+    "dict": (lambda x: {1: "a", "x": x}, lambda tree: tree["x"]),
+    "list": (lambda x: [x, x + 1], lambda tree: tree[0]),
+    "tuple": (lambda x: (None, x), lambda tree: tree[1]),
+    "named tuple": (lambda x: Pair(1, x), lambda tree: tree.second),
+    "frozen dataclass": (Frozen, lambda tree: tree.value),
+    "derived field": (lambda x: Derived(x, 1), lambda tree: tree.twice),
+    "ordered": (lambda x: collections.OrderedDict(x=x), lambda tree: tree["x"]),
+    "default": (lambda x: collections.defaultdict(list, x=x), lambda tree: tree["x"]),
+    "user dict": (lambda x: collections.UserDict(x=x), lambda tree: tree["x"]),
+    "attributes": (lambda x: Attributes({"x": x}), lambda tree: tree.x),
+    "immutable": (lambda x: Immutable(x=x), lambda tree: tree["x"]),
+    "proxy": (lambda x: types.MappingProxyType({"x": x}), lambda tree: tree["x"]),
+    "mapping": (lambda x: Store({"x": x}), lambda tree: tree["x"]),
+    "list subclass": (lambda x: Row([x]), lambda tree: tree[0]),
+    "nested": (lambda x: {"a": [(Frozen({"b": x}),)]}, lambda tree: tree["a"][0][0].value["b"]),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_containers_keep_their_types_and_are_not_changed(container):
+    make, pick = CONTAINERS[container]
+    tree = make(VALUES)
+    result = convert_tree(tree, "dlbridge")
+    assert type(result) is type(tree)
+    assert (type(pick(result)), type(pick(tree))) == (dlbridge.Tensor, np.ndarray)
+    assert pick(result).data_ptr == pick(tree).ctypes.data
+
+
+def test_other_leaves_stay_as_they_are():
+    leaves = [1, 2.5, "text", b"bytes", bytearray(2), None, {1}, range(2), np.int64(3), Frozen, len]
+    result = convert_tree([*leaves, [1.0, 2.0], dlbridge.Tensor], "dlbridge", floats="float16")
+    assert all(new is old for new, old in zip(result, leaves, strict=False))
+    assert result[-2:] == [[1.0, 2.0], dlbridge.Tensor]
+    assert type(convert_tree(VALUES, "dlbridge")) is dlbridge.Tensor
+
+
+def test_floats_casts_only_floating_tensors():
+    names = ["float64", "float16", "int64", "bool", "complex64"]
+    result = convert_tree([np.ones(2, name) for name in names], "numpy", floats="float32")
+    assert [str(each.dtype) for each in result] == ["float32", "float32", *names[2:]]
+    with pytest.raises(TypeError, match="convert_tree: int8 is not a floating dtype"):
+        convert_tree({}, "numpy", floats="int8")
+
+
+def test_tied_weights_stay_tied(torch, jax):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(2)), torch.nn.BatchNorm1d(4))
+    model[1].weight = model[0].weight
+    state = model.state_dict()
+    assert state["0.weight"] is not state["1.weight"]
+    ported = convert_tree(state, "jax", floats="bfloat16", narrow=True)
+    assert ported["0.weight"] is ported["1.weight"]
+    assert str(ported["2.num_batches_tracked"].dtype) == "int32"
+    back = convert_tree(ported, like=state["0.bias"], floats="float32")
+    assert back["0.weight"] is back["1.weight"] and back._metadata == state._metadata
+    assert torch.equal(back["0.weight"], state["0.weight"].bfloat16().float())
+    model.load_state_dict(back)
+
+
+def test_different_views_of_one_memory_are_not_taken_for_one(torch):
+    square = torch.arange(4.0).reshape(2, 2)
+    z = torch.complex(square, square)
+    views = [square, square.T, square[0], square.view(torch.int32), z, z.conj(), square[:0]]
+    for result, view in zip(convert_tree(views, "numpy", copy=True), views, strict=True):
+        assert_same(result, view.resolve_conj().numpy())
+
+
+def test_torchs_result_tuples(torch):
+    result = convert_tree(torch.ones(2, 3).max(1), "numpy")
+    assert (result.values.tolist(), type(result.indices)) == ([1, 1], np.ndarray)
+
+
+def test_a_shared_container_is_walked_once():
+    tree = [VALUES]
+    for _ in range(100):
+        tree = [tree, tree]
+    result = convert_tree(tree, "dlbridge")
+    assert result[0] is result[1] is not tree[0]
+
+
+def test_an_error_names_the_path():
+    tree = {"layers": [Pair(1, Frozen(VALUES[::-1]))]}
+    path = r"convert_tree: at tree\['layers'\]\[0\]\.second\.value: a copy is needed"
+    with pytest.raises(dlbridge.CopyRequiredError, match=path):
+        convert_tree(tree, "numpy", copy=False, contiguous=True)
+    with pytest.raises(BufferError, match=r"at tree\[1\]: .*string"):
+        convert_tree([VALUES, np.array(["a"])], "numpy")
+
+
+def test_a_producers_own_error_gets_the_path_as_a_note():
+    class Broken:
+        def __dlpack__(self, **keywords):
+            raise KeyError("mine")
+
+    with pytest.raises(KeyError) as raised:
+        convert_tree({"x": Broken()}, "numpy")
+    assert raised.value.args == ("mine",)
+    assert raised.value.__notes__ == ["in convert_tree, at tree['x']"]
+
+
+def test_a_cycle_is_an_error():
+    tree = {"a": [VALUES]}
+    tree["a"].append({"up": tree["a"]})
+    with pytest.raises(ValueError, match=r"at tree\['a'\]\[1\]\['up'\]: this is tree\['a'\] again"):
+        convert_tree(tree, "numpy")
+
+
+def test_the_target_is_checked_without_any_tensor():
+    with pytest.raises(ValueError, match="convert_tree: there is no target"):
+        convert_tree([], "nowhere")
+
+
+def test_peak_memory_is_the_results():
+    setup = "tree = {k: numpy.ones((2048, 1024)).T for k in range(16)}"
+    growth = peak_growth(setup, "dlbridge.convert_tree(tree, 'numpy', floats='float32')")
+    assert growth < (128 + 12) << 20
+
+
+def test_the_docstring():
+    assert doctest.testmod(dlbridge._tree) == (0, 3)
