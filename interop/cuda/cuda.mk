@@ -1,15 +1,18 @@
 # test-cuda-sim  the CUDA tests, on the simulated driver
-# test-ptx       the committed PTX is what kernels.cu compiles to, and it assembles
+# test-ptx       the committed PTX is what the kernels compile to, and it assembles
 # test-cuda      the same tests and those with torch, CuPy and JAX, on this machine's GPU
-# ptx            compiles kernels.cu to the committed PTX
+# ptx            compiles the kernels to the committed PTX
+# bench-counts   the instructions that the kernels run for one element, counted on the simulator
 # gpu-bundle     the tests and the benchmark for a GPU machine without Rust or a network, in dist/
 
-.PHONY: test-cuda-sim test-ptx test-cuda ptx gpu-bundle
+.PHONY: test-cuda-sim test-ptx test-cuda ptx bench-counts gpu-bundle
 test: $(call if_installed,$(CXX),test-cuda-sim) test-ptx
+bench: $(call if_installed,$(CXX),bench-counts)
 
 CUDA_VENV := $(VENVS)/cuda
 CUDA_TOOLS := $(CUDA_VENV)/.requirements
 NVIDIA := $(CUDA_VENV)/packages/nvidia
+PTX := $(wildcard src/cuda/kernels/*.ptx)
 BUILD_PTX := PYTHONPATH=$(CUDA_VENV)/packages $(CUDA_VENV)/bin/python scripts/build_ptx.py
 
 # Apart from the main environment, where torch has other versions of these packages.
@@ -24,26 +27,36 @@ ptx: $(CUDA_TOOLS)
 
 test-ptx: $(CUDA_TOOLS)
 	$(BUILD_PTX) --check
-	$(NVIDIA)/cuda_nvcc/bin/ptxas --warning-as-error --gpu-name sm_50 -o /dev/null src/cuda/kernels.ptx
-	$(NVIDIA)/cu13/bin/ptxas --warning-as-error --gpu-name sm_90 -o /dev/null src/cuda/kernels.ptx
+	for ptx in $(PTX); do \
+		$(NVIDIA)/cuda_nvcc/bin/ptxas --warning-as-error --gpu-name sm_50 -o /dev/null $$ptx && \
+		$(NVIDIA)/cu13/bin/ptxas --warning-as-error --warn-on-spills --gpu-name sm_90 -o /dev/null $$ptx || exit; \
+	done
 
 SIM_BUILD := $(abspath $(CARGO_TARGET_DIR))/cuda-sim
 SIMULATOR := $(SIM_BUILD)/libcuda.so.1
 SIM_FLAGS := -std=c++20 -O1 -g1 -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -fcf-protection=none \
 	-Wall -Wextra -Werror -isystem $(NVIDIA)/cuda_runtime/include
 
-$(SIM_BUILD)/kernels.o: src/cuda/kernels.cu
-$(SIM_BUILD)/kernels.o: SIM_FLAGS += -fsanitize=thread,alignment -Wno-unknown-pragmas
+TRANSLATED := $(PTX:src/cuda/kernels/%=$(SIM_BUILD)/%.o)
+
+$(TRANSLATED): $(SIM_BUILD)/%.o: src/cuda/kernels/% interop/cuda/sim/translate.py \
+		$(addprefix interop/cuda/sim/,grid.h instructions.h kernels.h) $(CUDA_TOOLS)
+	@mkdir -p $(@D)
+	$(CUDA_VENV)/bin/python interop/cuda/sim/translate.py $< $(@:.o=.cpp)
+	$(CXX) $(SIM_FLAGS) -g0 -Iinterop/cuda/sim -c $(@:.o=.cpp) -o $@
 
 $(SIM_BUILD)/%.o: interop/cuda/sim/%.cpp $(wildcard interop/cuda/sim/*.h) $(CUDA_TOOLS)
 	@mkdir -p $(@D)
 	$(CXX) $(SIM_FLAGS) -c $< -o $@
 
-$(SIMULATOR): $(patsubst interop/cuda/sim/%.cpp,$(SIM_BUILD)/%.o,$(wildcard interop/cuda/sim/*.cpp))
+$(SIMULATOR): $(TRANSLATED) $(patsubst interop/cuda/sim/%.cpp,$(SIM_BUILD)/%.o,$(wildcard interop/cuda/sim/*.cpp))
 	$(CXX) -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,--no-undefined $^ -o $@
 
 test-cuda-sim: $(INSTALLED) $(SIMULATOR)
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)
+
+bench-counts: $(INSTALLED) $(SIMULATOR)
+	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/counts.py
 
 test-cuda: $(INSTALLED)
 	$(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from driver import LEGACY, Buffer, Stream
+from driver import LEGACY, SIMULATOR, Buffer, Simulator, Stream
 from producers import ByExchangeApi, describe, immortal, tensor_over
 
 import dlbridge
@@ -12,6 +12,7 @@ NARROW = """bool int8 uint8 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4
     int1 int2 int4 uint1 uint2 uint4 int4_padded float6_e2m3fn_padded"""
 WIDE = "int16 uint16 float16 bfloat16 int32 uint32 float32 int64 uint64 float64"
 COMPLEX = ["complex32", "bcomplex32", "complex64", "complex128"]
+COMMON = ["bool", "int8", "uint8", *WIDE.split()]
 DTYPES = NARROW.split() + WIDE.split() + COMPLEX
 
 
@@ -54,6 +55,57 @@ def test_all_pairs(source):
             at = differences[0] * count // len(found)
             wrong[target] = f"{len(differences)} bytes differ, first for {here[at].tobytes().hex()}"
     assert not wrong
+
+
+# The kernel, the source's view, and how many bytes each side lies past an aligned address, for
+# items of `size` bytes.
+PATHS = {
+    "vectors": ("cast_sweep", lambda t: t, lambda size: 0, lambda size: 0),
+    "scalar reads": ("cast_sweep", lambda t: t, lambda size: size, lambda size: 0),
+    "scalars": ("cast_sweep", lambda t: t, lambda size: size, lambda size: size),
+    "channels": ("cast_sweep", lambda t: t.reshape(-1, 3).T, lambda size: 0, lambda size: 0),
+    "tiles": ("cast_transpose", lambda t: t.reshape(-1, 123).T, lambda size: 0, lambda size: 0),
+    "misaligned": ("convert_any", lambda t: t, lambda size: 1, lambda size: 1),
+}
+
+
+def with_random_values(dtype):
+    """`patterns`, with more of what random bits seldom give: NaNs, and numbers of middling size."""
+    rng, bits = np.random.default_rng(1), dlbridge.DType(dtype).bits
+    if bits <= 16:
+        return patterns(dtype)
+    noise = np.frombuffer(rng.bytes(1024 * bits), f"uint{bits}")
+    if "int" in dtype:
+        more = [noise.view(dtype) >> rng.integers(0, bits, len(noise)).astype(dtype)]
+    else:
+        middling = rng.standard_normal(len(noise)) * 2.0 ** rng.integers(-30, 66, len(noise))
+        infinities = np.array([np.inf, -np.inf], dtype).view(noise.dtype)
+        payloads = np.array([1 << n for n in range(np.finfo(dtype).nmant)], noise.dtype)
+        more = [middling.astype(dtype), infinities[:, None] | np.append(payloads, noise[:256])]
+    return patterns(dtype) + b"".join(each.tobytes() for each in more)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("source", COMMON)
+def test_common_pairs_by_every_path(source, path):
+    kernel, view, source_offset, target_offset = PATHS[path]
+    size, data = dlbridge.DType(source).bits // 8, with_random_values(source)
+    data += data[: -len(data) % (4 * 123 * size)] + data[: 12 * 123 * size]
+    count, offset = len(data) // size, source_offset(size)
+    buffers = [Buffer.holding(bytes(offset) + data, kind) for kind in ("cuda", "cpu")]
+    there, here = (view(tensor_over(each, source, (count,), None, offset)) for each in buffers)
+    for target in COMMON:
+        expected, target_size = here.astype(target), dlbridge.DType(target).bits // 8
+        if target == source != "bool" or (path == "misaligned" and size == target_size == 1):
+            continue
+        offset = target_offset(target_size)
+        output = Buffer(offset + expected.nbytes)
+        slot = "" if kernel == "convert_any" else f"_{max(size, target_size, 4)}"
+        launches = SIMULATOR and Simulator()[f"kernel:{kernel}{slot}"]
+        tensor_over(output, target, here.shape, None, offset).copy_from(there).synchronize()
+        is_equal = output.read()[offset:] == expected.tobytes()
+        assert is_equal, target
+        assert not SIMULATOR or Simulator()[f"kernel:{kernel}{slot}"] == launches + 1, target
 
 
 @pytest.mark.parametrize(

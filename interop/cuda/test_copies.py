@@ -123,19 +123,19 @@ def test_fill_and_tobytes(dtype):
 
 def kernel_cases():
     """For each kernel, a copy or a fill that needs it."""
+    tiny_axes = (3,) * 7, [3**n for n in range(7)], [3**n for n in reversed(range(7))]
+    odd_transpose = (2, 137, 145), (19865, 1, 137), (19865, 145, 1)
     for size, dtype in {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}.items():
         yield f"fill_{size}", dtype, None, (1500,), None, (2,)
-        yield f"gather_{size}x1", dtype, dtype, (1501,), (3,), (1,)
-        yield f"transpose_{size}x1", dtype, dtype, (2, 37, 45), (1665, 1, 37), (1665, 45, 1)
-        if size <= 4:
-            yield f"gather_{size}x4", dtype, dtype, (5000,), (-3,), (1,)
-            lanes = 4 if size == 1 else 2
-            yield f"transpose_{size}x{lanes}", dtype, dtype, (136, 132), (1, 136), (132, 1)
-    for source in "uint8", "float16", "bfloat16", "float64":
-        yield f"convert_{source}_float32", source, "float32", (50, 30), (1, 50), (30, 1)
-    for target in "float16", "bfloat16":
-        yield f"convert_float32_{target}", "float32", target, (1500,), (1,), (1,)
-    yield "convert_any", "int16", "float64", (1500,), (1,), (1,)
+        yield f"gather_{size}", dtype, dtype, *tiny_axes
+        yield f"sweep_{size}", dtype, dtype, (40_001,), (-3,), (1,)
+        yield f"transpose_{size}", dtype, dtype, *odd_transpose
+    for name, dtype in ("transpose_1x4", "uint8"), ("transpose_2x2", "int16"):
+        yield name, dtype, dtype, (136, 132), (1, 136), (132, 1)
+    for size in 4, 8:
+        yield f"cast_sweep_{size}", "int16", f"float{size * 8}", (40_001,), (1,), (1,)
+        yield f"cast_transpose_{size}", "int16", f"float{size * 8}", *odd_transpose
+    yield "convert_any", "int16", "complex64", (1500,), (1,), (1,)
 
 
 def run_kernel_case(from_dtype, to_dtype, shape, from_strides, to_strides):

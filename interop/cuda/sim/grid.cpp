@@ -16,7 +16,7 @@ struct Fiber {
     alignas(16) char stack[64 << 10];
 };
 
-Fiber fibers[1024], *running;
+Fiber fibers[sim::MOST_THREADS], *running;
 jmp_buf scheduler, abandoned;
 void (*body)();
 const char *fault_reason;
@@ -54,7 +54,7 @@ void run_threads(unsigned threads) {
 
 }  // namespace
 
-void __syncthreads() {
+void sim::barrier() {
     running->is_waiting = true;
     if (!_setjmp(running->barrier)) _longjmp(scheduler, 1);
 }

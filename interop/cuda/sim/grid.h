@@ -2,24 +2,17 @@
 
 #pragma once
 
-#include <cstddef>
-
 struct Dimension {
     unsigned x;
 };
 extern Dimension threadIdx, blockIdx, gridDim;
 
-void __syncthreads();
-
 namespace sim {
 
-// The size of every kernel's one parameter, and where its two pointers are.
-struct Parameter {
-    size_t size, src, dst;
-};
-extern const Parameter PARAMETER;
-extern const unsigned LAUNCH_BOUND;
+constexpr unsigned MOST_THREADS = 1024;
 
+// Returns once every thread of the block has called it.
+void barrier();
 // Calls `thread` for each thread of the block in `blockIdx`. Returns NULL, or the reason for a fault.
 const char *run_block(unsigned threads, void (*thread)());
 // Abandons the running block.

@@ -1,29 +1,42 @@
 // Modules and kernel launches, with a check of every address that a kernel uses.
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstring>
 
+#include "costs.h"
 #include "grid.h"
+#include "kernels.h"
 #include "sim.h"
 
 using namespace sim;
 
-extern "C" void simCallKernel(void *kernel, const void *parameter);
-
 struct CUmod_st {
     CUcontext context;
-    std::string ptx;
+    const Image *image;
 };
 
 struct CUfunc_st {
     CUcontext context;
     std::string name;
-    void *code;
+    const Kernel *kernel;
 };
 
 namespace {
+
+// Where every kernel's one parameter has its two addresses.
+constexpr size_t SRC_FIELD = 0, DST_FIELD = 8;
+
+std::vector<const Image *> &images() {
+    static auto &all = *new std::vector<const Image *>;
+    return all;
+}
+
+// FNV-1a, as translate.py computes it.
+uint64_t digest_of(const char *text) {
+    uint64_t digest = 0xcbf29ce484222325;
+    for (; *text; text++) digest = (digest ^ uint8_t(*text)) * 0x100000001b3;
+    return digest;
+}
 
 // What the running kernel has read or written of an allocation, at the place of its real bytes.
 struct Footprint {
@@ -41,6 +54,7 @@ struct Footprint {
 Footprint reads, writes;
 CUfunction running;
 std::vector<char> *running_parameter;
+auto &shared = *new std::vector<char>;
 
 // Points one of the parameter's addresses at the real bytes.
 Footprint translate(char *field) {
@@ -58,8 +72,8 @@ void run_kernel(const Operation &operation, CUfunction function, unsigned blocks
                 std::vector<char> parameter) {
     running = function;
     running_parameter = &parameter;
-    reads = translate(&parameter[PARAMETER.src]);
-    writes = translate(&parameter[PARAMETER.dst]);
+    reads = translate(&parameter[SRC_FIELD]);
+    writes = translate(&parameter[DST_FIELD]);
     if (!reads.block || !writes.block)
         return violation(function->name + " uses memory that has been freed or is out of the device's reach");
 
@@ -67,8 +81,11 @@ void run_kernel(const Operation &operation, CUfunction function, unsigned blocks
     gridDim.x = most ? std::min(blocks, most) : blocks;
     for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) {
         if (ends && blockIdx.x == ends && gridDim.x > 2 * ends) blockIdx.x = gridDim.x - ends;
-        if (auto reason = run_block(threads, [] { simCallKernel(running->code, running_parameter->data()); }))
+        shared.assign(function->kernel->shared_size, char(0xCD));
+        costs::start_block();
+        if (auto reason = run_block(threads, function->kernel->thread))
             return violation(function->name + ": " + reason);
+        costs::finish_block();
     }
     for (const Footprint *used : {&reads, &writes}) {
         const uintptr_t shift = used->block->shift();
@@ -76,48 +93,49 @@ void run_kernel(const Operation &operation, CUfunction function, unsigned blocks
     }
 }
 
-inline void on_access(void *pointer, size_t size, bool is_write) {
-    const uintptr_t address = uintptr_t(pointer);
-    // Anything else is a thread's own variable, shared memory or the parameter.
-    if (!is_in_arena(address)) return;
-    if (!(!is_write && reads.extend(address, size)) && !writes.extend(address, size))
-        fault("an access is out of bounds");
+char *within(char *space, size_t space_size, uint64_t address, size_t size) {
+    if (address > space_size || size > space_size - address) fault("an access is out of bounds");
+    return space + address;
 }
 
 }  // namespace
 
-// The calls that -fsanitize=thread,alignment puts in kernels.cpp. Their libraries are not linked.
-#pragma GCC visibility push(hidden)
-extern "C" {
-#define HOOKS(size)                                                                               \
-    void __tsan_read##size(void *address) { on_access(address, size, false); }                    \
-    void __tsan_write##size(void *address) { on_access(address, size, true); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __tsan_read_range(void *address, long size) { on_access(address, size, false); }
-void __tsan_write_range(void *address, long size) { on_access(address, size, true); }
-void __tsan_func_entry(void *) {}
-void __tsan_func_exit(void *) {}
-void __tsan_init() {}
-void __ubsan_handle_type_mismatch_v1(void *, void *) { fault("an access is misaligned"); }
+bool sim::add_image(const Image &image) {
+    images().push_back(&image);
+    return true;
 }
-#pragma GCC visibility pop
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+char *sim::reach(Space space, uint64_t address, size_t size, bool is_write, int line) {
+    if (address % size) fault("an access is misaligned");
+    if (space == Space::Parameter) return within(running_parameter->data(), running_parameter->size(), address, size);
+    if (space == Space::Shared) return within(shared.data(), shared.size(), address, size);
+    if (!(!is_write && reads.extend(address, size)) && !writes.extend(address, size))
+        fault("an access is out of bounds");
+    costs::note_access(address, is_write, line);
+    return reinterpret_cast<char *>(address);
+}
+
+// Only the very text that was translated into this library can be run.
+CUresult cuModuleLoadData(CUmodule *module, const void *ptx) {
     ENTER(CONTEXT);
     TRY(check_unsafe_call());
-    if (!strstr(static_cast<const char *>(image), ".version 8.0")) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
-    *module = new CUmod_st{current_context(), static_cast<const char *>(image)};
+    const auto image = std::ranges::find(images(), digest_of(static_cast<const char *>(ptx)), &Image::digest);
+    if (image == images().end()) {
+        violation("the simulator was built from other PTX than was loaded");
+        return CUDA_ERROR_INVALID_PTX;
+    }
+    *module = new CUmod_st{current_context(), *image};
     return CUDA_SUCCESS;
 }
 
-// A kernel must be both in the PTX and in the source that was compiled into this library.
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     ENTER(CONTEXT);
-    void *code = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
-    if (!code || module->ptx.find(std::string(".entry ") + name + "(") == std::string::npos)
-        return CUDA_ERROR_NOT_FOUND;
-    *function = new CUfunc_st{module->context, name, code};
-    return CUDA_SUCCESS;
+    for (const Kernel *kernel = module->image->kernels; kernel->name; kernel++) {
+        if (strcmp(kernel->name, name)) continue;
+        *function = new CUfunc_st{module->context, name, kernel};
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
@@ -125,11 +143,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
                         void **parameters, void **extra) {
     ENTER(CONTEXT);
     if (function->context != current_context()) return CUDA_ERROR_INVALID_HANDLE;
-    if (!blocks || blocks > INT32_MAX || !threads || threads > LAUNCH_BOUND) return CUDA_ERROR_INVALID_VALUE;
+    if (!blocks || blocks > INT32_MAX || !threads || threads > function->kernel->most_threads)
+        return CUDA_ERROR_INVALID_VALUE;
     if (blocks_y * blocks_z * threads_y * threads_z != 1 || shared_bytes || extra) return CUDA_ERROR_NOT_SUPPORTED;
     value("kernel:" + function->name)++;
     const char *bytes = static_cast<const char *>(parameters[0]);
-    const std::vector<char> parameter(bytes, bytes + PARAMETER.size);
+    const std::vector<char> parameter(bytes, bytes + function->kernel->parameter_size);
     return enqueue(stream, {function->name, [=](const Operation &operation) {
         run_kernel(operation, function, blocks, threads, parameter);
     }});

@@ -1,20 +1,38 @@
 //! Choosing and launching the kernel for a copy within one GPU.
 
-use std::ffi::{CStr, CString};
+mod division;
+mod format;
+mod recipe;
+mod route;
+
+use std::ffi::CStr;
+
+use format::format_of;
+use recipe::recipe_for;
+use route::{Items, Route};
 
 use crate::Result;
 use crate::copy::Region;
-use crate::copy::plan::{Axis, Plan, Side};
-use crate::cuda::kernels::{Arguments, Family, Format, Loop, POSITIONS_PER_THREAD, THREADS, TILE};
+use crate::copy::plan::{Axis, Plan};
+use crate::cuda::kernels::{Arguments, Loop, POSITIONS_PER_THREAD, THREADS, VECTOR_TILE};
 use crate::cuda::{Queue, Space};
-use crate::dtype::{Lane, Specials};
 
-/// A transposed tile is worth its idle threads once both its axes are this long.
-const LEAST_TILED_EXTENT: usize = 16;
 const WIDEST_UNIT: usize = 16;
 
+/// A kernel for each size of unit, from 1 byte to the widest.
+type ByUnit = [&'static CStr; 5];
+const FILLS: ByUnit = [c"fill_1", c"fill_2", c"fill_4", c"fill_8", c"fill_16"];
+const GATHERS: ByUnit = [c"gather_1", c"gather_2", c"gather_4", c"gather_8", c"gather_16"];
+const SWEEPS: ByUnit = [c"sweep_1", c"sweep_2", c"sweep_4", c"sweep_8", c"sweep_16"];
+const TRANSPOSES: ByUnit =
+    [c"transpose_1", c"transpose_2", c"transpose_4", c"transpose_8", c"transpose_16"];
+
+fn for_unit(kernels: ByUnit, unit: usize) -> &'static CStr {
+    kernels[unit.ilog2() as usize]
+}
+
 struct Launch {
-    name: CString,
+    name: &'static CStr,
     blocks: usize,
     arguments: Arguments,
 }
@@ -37,18 +55,17 @@ impl Located {
 
     fn launch(
         &self,
-        name: String,
+        name: &'static CStr,
         positions_per_block: usize,
         loops: impl IntoIterator<Item = Loop>,
     ) -> Launch {
         let mut arguments = Arguments::new(self.to, self.from, loops);
         (arguments.src_offset, arguments.dst_offset) =
             (self.plan.src.offset as i64, self.plan.dst.offset as i64);
-        let name = CString::new(name).expect("a kernel's name has no NUL");
         Launch { name, blocks: (arguments.count as usize).div_ceil(positions_per_block), arguments }
     }
 
-    fn elementwise(&self, name: String) -> Launch {
+    fn elementwise(&self, name: &'static CStr) -> Launch {
         self.launch(name, THREADS * POSITIONS_PER_THREAD, self.plan.axes.iter().map(loop_of))
     }
 
@@ -92,76 +109,86 @@ impl Located {
         unit
     }
 
-    fn transpose(&mut self, unit: usize) -> Option<Launch> {
-        let is_long = |axis: &Axis| axis.extent >= LEAST_TILED_EXTENT;
-        let columns = Some(self.plan.axes[0]).filter(|axis| {
-            is_long(axis) && axis.dst == unit as isize && axis.src.unsigned_abs() > unit
-        })?;
-        let position = self
-            .plan
-            .axes
-            .iter()
-            .position(|axis| is_long(axis) && axis.src.unsigned_abs() == unit)?;
-        let rows = self.plan.axes[position];
-        let rows = if rows.src < 0 { self.plan.reverse(rows) } else { rows };
+    /// Launches one of two kernels, if the plan suits their walks.
+    fn walk(
+        &self,
+        (src_size, dst_size): (usize, usize),
+        [sweep, transpose]: [&'static CStr; 2],
+    ) -> Option<Launch> {
+        let src =
+            Items { size: src_size, first: self.from.wrapping_offset(self.plan.src.offset).addr() };
+        let dst =
+            Items { size: dst_size, first: self.to.wrapping_offset(self.plan.dst.offset).addr() };
+        let route = Route::new(&self.plan.axes, src, dst)?;
+        let name = if route.is_transposed { transpose } else { sweep };
+        let mut launch = self.launch(name, 1, route.loops(&self.plan.axes));
+        launch.arguments.walk = route.walk;
+        Some(launch)
+    }
 
-        let lanes = match unit {
-            1 => 4,
-            2 | 4 => 2,
-            _ => 1,
+    /// Transposes units narrower than a word in whole words, if both sides are aligned for that.
+    fn transpose_vectors(&self, unit: usize) -> Option<Launch> {
+        let (name, lanes) = match unit {
+            1 => (c"transpose_1x4", 4),
+            2 => (c"transpose_2x2", 2),
+            _ => return None,
         };
+        let position = self.plan.axes.iter().position(|axis| axis.src == unit as isize)?;
+        let [columns, rows] = [0, position].map(|at| self.plan.axes[at]);
+        let is_transposed =
+            position != 0 && columns.dst == unit as isize && columns.src.unsigned_abs() > unit;
         let is_aligned =
             self.src_alignment(Some(position)).min(self.dst_alignment(Some(0))) >= lanes * unit;
         let fills_tiles = [rows, columns]
             .iter()
-            .all(|axis| axis.extent % lanes == 0 && axis.extent >= lanes * LEAST_TILED_EXTENT);
-        let lanes = if is_aligned && fills_tiles { lanes } else { 1 };
+            .all(|axis| axis.extent % lanes == 0 && axis.extent >= lanes * VECTOR_TILE);
+        if !(is_transposed && is_aligned && fills_tiles) {
+            return None;
+        }
 
-        let tiles = [columns, rows].map(|axis| Loop::new(axis.extent.div_ceil(lanes * TILE), 0, 0));
+        let tiles =
+            [columns, rows].map(|axis| Loop::new(axis.extent.div_ceil(lanes * VECTOR_TILE), 0, 0));
         let outer = self.plan.axes.iter().enumerate().filter(|&(at, _)| at != 0 && at != position);
-        let mut launch = self.launch(
-            format!("transpose_{unit}x{lanes}"),
-            1,
-            tiles.into_iter().chain(outer.map(|(_, axis)| loop_of(axis))),
-        );
+        let mut launch =
+            self.launch(name, 1, tiles.into_iter().chain(outer.map(|(_, axis)| loop_of(axis))));
         launch.arguments.columns = loop_of(&Axis { extent: columns.extent / lanes, ..columns });
         launch.arguments.rows = loop_of(&Axis { extent: rows.extent / lanes, ..rows });
         Some(launch)
     }
 
-    fn gather(&mut self, unit: usize) -> Launch {
-        const LANES: usize = 4;
-        let inner = self.plan.axes[0];
-        let writes_vectors = unit <= 4
-            && inner.dst == unit as isize
-            && inner.extent.is_multiple_of(LANES)
-            && self.dst_alignment(Some(0)) >= LANES * unit;
-        let lanes = if writes_vectors { LANES } else { 1 };
-        self.plan.axes[0] = Axis {
-            extent: inner.extent / lanes,
-            src: inner.src.wrapping_mul(lanes as isize),
-            dst: inner.dst * lanes as isize,
-        };
-        let mut launch = self.elementwise(format!("gather_{unit}x{lanes}"));
-        launch.arguments.columns = loop_of(&inner);
-        launch
+    fn move_bytes(&mut self) -> Launch {
+        let unit = self.widen_units();
+        let walks = [SWEEPS, TRANSPOSES].map(|kernels| for_unit(kernels, unit));
+        self.transpose_vectors(unit)
+            .or_else(|| self.walk((unit, unit), walks))
+            .unwrap_or_else(|| self.elementwise(for_unit(GATHERS, unit)))
     }
 
-    fn convert(&self, src: Region<'_>) -> Launch {
-        use Lane::*;
-        let from = format_of(self.plan.src, self.src_alignment(None));
-        let to = format_of(self.plan.dst, self.dst_alignment(None));
-        let (source, target) = (self.plan.src.item, self.plan.dst.item);
-        let is_common =
-            matches!((source, target), (U8 | F16 | Bf16 | F64, F32) | (F32, F16 | Bf16));
-        let mut launch = self.elementwise(
-            match is_common && from.aligned & to.aligned == 1 && !src.encoding.changes_values() {
-                true => format!("convert_{}_{}", source.name(), target.name()),
-                false => "convert_any".into(),
-            },
-        );
+    /// A cast by the hardware, if the formats are common and the items plain and aligned.
+    fn cast(&self, src: Region<'_>) -> Option<Launch> {
+        let (from, to) = (self.plan.src.item, self.plan.dst.item);
+        let recipe = recipe_for(from, to)?;
+        if src.encoding.changes_values()
+            || self.src_alignment(None) < from.size()
+            || self.dst_alignment(None) < to.size()
+        {
+            return None;
+        }
+        let walks = if from.size().max(to.size()) <= 4 {
+            [c"cast_sweep_4", c"cast_transpose_4"]
+        } else {
+            [c"cast_sweep_8", c"cast_transpose_8"]
+        };
+        let mut launch = self.walk((from.size(), to.size()), walks)?;
+        launch.arguments.recipe = recipe;
+        Some(launch)
+    }
+
+    fn convert_any(&self, src: Region<'_>) -> Launch {
+        let mut launch = self.elementwise(c"convert_any");
         let arguments = &mut launch.arguments;
-        (arguments.from, arguments.to) = (from, to);
+        arguments.from = format_of(self.plan.src, self.src_alignment(None));
+        arguments.to = format_of(self.plan.dst, self.dst_alignment(None));
         arguments.swapped = src.encoding.swapped.into();
         arguments.negated = src.encoding.negated.into();
         arguments.conjugated = src.encoding.conjugated.into();
@@ -169,43 +196,11 @@ impl Located {
     }
 }
 
-fn format_of(side: Side, alignment: usize) -> Format {
-    let part = side.item.complex_part().unwrap_or(side.item);
-    let (family, mantissa_bits, bias) = match (part, part.minifloat()) {
-        (_, Some(format)) => {
-            let family = match format.specials {
-                Specials::Ieee => Family::Ieee,
-                Specials::NanForAllOnes => Family::NanForAllOnes,
-                Specials::NanForNegativeZero => Family::NanForNegativeZero,
-                Specials::FiniteOnly => Family::FiniteOnly,
-                Specials::ExponentOnly => Family::ExponentOnly,
-            };
-            (family, format.mantissa_bits, format.bias)
-        }
-        (Lane::F16, _) => (Family::Ieee, 10, 15),
-        (Lane::Bf16, _) => (Family::Ieee, 7, 127),
-        (Lane::F32, _) => (Family::Ieee, 23, 127),
-        (Lane::F64, _) => (Family::Ieee, 52, 1023),
-        (Lane::Bool, _) => (Family::Bool, 0, 0),
-        _ if part.is_signed_integer() => (Family::Signed, 0, 0),
-        _ => (Family::Unsigned, 0, 0),
-    };
-    Format {
-        family: family as u32,
-        bits: part.bits() as u32,
-        mantissa_bits,
-        bias,
-        parts: (side.item.bits() / part.bits()) as u32,
-        packed: side.packed.into(),
-        aligned: (alignment >= part.size()).into(),
-    }
-}
-
 /// # Safety
 /// The launch must touch only `regions`, which the queue's device must be able to reach.
 unsafe fn submit(queue: Queue, regions: &[Region<'_>], launch: &Launch) -> Result<()> {
     let memories: Vec<_> = regions.iter().map(|region| region.tensor.block.pending()).collect();
-    let name: &CStr = &launch.name;
+    let name = launch.name;
     // SAFETY: passed on to the caller; the tensors' memory outlasts the work that it has pending.
     queue.submit(&memories, |work| unsafe { work.launch(name, launch.blocks, &launch.arguments) })
 }
@@ -222,10 +217,9 @@ pub(super) unsafe fn copy(queue: Queue, dst: Region<'_>, src: Region<'_>) -> Res
         return unsafe { run.queue(queue, (dst, space), (src, space)) };
     }
     let launch = if super::moves_bytes(&located.plan, src) {
-        let unit = located.widen_units();
-        located.transpose(unit).unwrap_or_else(|| located.gather(unit))
+        located.move_bytes()
     } else {
-        located.convert(src)
+        located.cast(src).unwrap_or_else(|| located.convert_any(src))
     };
     // SAFETY: the launch follows the plan of these regions.
     unsafe { submit(queue, &[dst, src], &launch) }
@@ -244,7 +238,7 @@ pub(super) unsafe fn try_fill(queue: Queue, dst: Region<'_>, element: &[u8]) -> 
     if !unit.is_multiple_of(element.len()) {
         return Ok(false);
     }
-    let mut launch = located.elementwise(format!("fill_{unit}"));
+    let mut launch = located.elementwise(for_unit(FILLS, unit));
     let pattern: [u8; WIDEST_UNIT] = std::array::from_fn(|at| element[at % element.len()]);
     launch.arguments.pattern = bytemuck::cast(pattern);
     // SAFETY: the launch follows the plan of this region.

@@ -1,93 +1,21 @@
-// Every GPU kernel. `make ptx` compiles this file to kernels.ptx, which the library embeds.
+// The kernels that take any layout and any format, one position at a time.
 //
-// It includes no header, so that NVRTC builds it alone, and casts with integer arithmetic only, so
-// that every GPU gives the same bits as the host.
+// They cast with integer arithmetic only, so that every GPU gives the same bits as the host.
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef long long i64;
+#include "arguments.h"
 
-#define INLINE static __device__ __forceinline__
+typedef Vector<u64, 2> u128;
 
-// These, and the structs below, mirror kernels.rs.
-enum { THREADS = 256, POSITIONS_PER_THREAD = 4, TILE = 32, MAX_RANK = 64 };
-enum Family {
-    BOOL, SIGNED, UNSIGNED, IEEE, NAN_FOR_ALL_ONES, NAN_FOR_NEGATIVE_ZERO, FINITE_ONLY, EXPONENT_ONLY
-};
-
-struct Loop {
-    u64 extent;
-    i64 src, dst;
-    u32 multiplier, shift;
-};
-
-struct Format {
-    u32 family, bits, mantissa_bits, bias, parts, packed, aligned;
-};
-
-struct Arguments {
-    const u8 *src;
-    u8 *dst;
-    i64 src_offset, dst_offset;
-    u64 count;
-    Loop columns, rows;
-    u64 pattern[2];
-    Format from, to;
-    u32 swapped, negated, conjugated, rank;
-    Loop loops[MAX_RANK];
-};
-
-struct alignas(16) u128 {
-    u64 low, high;
-};
-
-template <typename T, int N> struct alignas(sizeof(T) * N) Vector {
-    T items[N];
-};
-
-// ---- Positions
-
-struct Offsets {
-    i64 src, dst;
-};
-
-// Takes the index along `loop` off `position`. GPUs have no division, least of all in 64 bits.
-INLINE u64 next_index(const Loop &loop, u64 &position, bool is_wide) {
-    u64 whole = position;
-    if (is_wide) {
-        position = whole / loop.extent;
-        return whole - position * loop.extent;
-    }
-    u32 quotient = (__umulhi((u32)whole, loop.multiplier) + (u32)whole) >> loop.shift;
-    position = quotient;
-    return (u32)whole - quotient * (u32)loop.extent;
-}
-
-INLINE Offsets locate(const Arguments &a, u64 position, u32 first_loop = 0) {
-    Offsets at = {a.src_offset, a.dst_offset};
-#pragma unroll 1
-    for (u32 axis = first_loop; axis < a.rank; axis++) {
-        const Loop &loop = a.loops[axis];
-        i64 index = axis + 1 == a.rank ? position : next_index(loop, position, a.count >> 31);
-        at.src += index * loop.src;
-        at.dst += index * loop.dst;
-    }
-    return at;
-}
-
-// This thread's first position in each batch; its others follow at steps of THREADS.
-#define FOR_EACH_BATCH(first)                                                                     \
+// This thread's first position in each group; its others follow at steps of THREADS.
+#define FOR_EACH_GROUP(first)                                                                     \
     for (u64 first = (u64)blockIdx.x * THREADS * POSITIONS_PER_THREAD + threadIdx.x;              \
          first < a.count; first += (u64)gridDim.x * THREADS * POSITIONS_PER_THREAD)
 
 // ---- Moving bytes
 
-// Reads N elements at any step, and writes them as one vector.
-template <typename T, int N> INLINE void gather(const Arguments &a) {
-    FOR_EACH_BATCH(first) {
-        Vector<T, N> values[POSITIONS_PER_THREAD];
+template <typename T> INLINE void gather(const Arguments &a) {
+    FOR_EACH_GROUP(first) {
+        T values[POSITIONS_PER_THREAD];
         i64 destinations[POSITIONS_PER_THREAD];
         // All loads are in flight before the first store waits for one.
 #pragma unroll
@@ -95,71 +23,29 @@ template <typename T, int N> INLINE void gather(const Arguments &a) {
             if (first + k * THREADS < a.count) {
                 Offsets at = locate(a, first + k * THREADS);
                 destinations[k] = at.dst;
-#pragma unroll
-                for (int item = 0; item < N; item++)
-                    values[k].items[item] = *(const T *)(a.src + at.src + item * a.columns.src);
+                values[k] = *(const T *)(a.src + at.src);
             }
         }
 #pragma unroll
         for (int k = 0; k < POSITIONS_PER_THREAD; k++)
-            if (first + k * THREADS < a.count) *(Vector<T, N> *)(a.dst + destinations[k]) = values[k];
+            if (first + k * THREADS < a.count) *(T *)(a.dst + destinations[k]) = values[k];
     }
 }
 
 template <typename T> INLINE void fill(const Arguments &a, T value) {
-    FOR_EACH_BATCH(first) {
+    FOR_EACH_GROUP(first) {
 #pragma unroll 1
         for (int k = 0; k < POSITIONS_PER_THREAD && first + k * THREADS < a.count; k++)
             *(T *)(a.dst + locate(a, first + k * THREADS).dst) = value;
     }
 }
 
-// Goes through shared memory, so that both sides are read and written along their own axis, in
-// vectors of N elements. The source is contiguous down `rows` and the destination along `columns`,
-// whose extents count vectors. The first two loops count tiles across and down.
-template <typename T, int N> INLINE void transpose(const Arguments &a) {
-    typedef Vector<T, N> V;
-    // One vector of padding puts each of a row's entries in a bank of its own.
-    __shared__ V tile[N][TILE][TILE + 1];
-    const u32 lane = threadIdx.x % TILE, warp = threadIdx.x / TILE;
-    for (u64 number = blockIdx.x; number < a.count; number += gridDim.x) {
-        u64 position = number;
-        const u64 left = next_index(a.loops[0], position, a.count >> 31) * TILE;
-        const u64 top = next_index(a.loops[1], position, a.count >> 31) * TILE;
-        const Offsets at = locate(a, position, 2);
-#pragma unroll
-        for (u32 step = 0; step < TILE; step += THREADS / TILE) {
-            const u32 column = step + warp;
-            if (left + column < a.columns.extent && top + lane < a.rows.extent) {
-                const u8 *src = a.src + at.src + (top + lane) * sizeof(V);
-#pragma unroll
-                for (int k = 0; k < N; k++)
-                    tile[k][column][lane] = *(const V *)(src + (i64)((left + column) * N + k) * a.columns.src);
-            }
-        }
-        __syncthreads();
-#pragma unroll
-        for (u32 step = 0; step < TILE; step += THREADS / TILE) {
-            const u32 row = step + warp;
-            if (left + lane < a.columns.extent && top + row < a.rows.extent) {
-                u8 *dst = a.dst + at.dst + (left + lane) * sizeof(V);
-                V square[N];
-#pragma unroll
-                for (int k = 0; k < N; k++) square[k] = tile[k][lane][row];
-#pragma unroll
-                for (int item = 0; item < N; item++) {
-                    V turned;
-#pragma unroll
-                    for (int k = 0; k < N; k++) turned.items[k] = square[k].items[item];
-                    *(V *)(dst + (i64)((top + row) * N + item) * a.rows.dst) = turned;
-                }
-            }
-        }
-        __syncthreads();
-    }
-}
-
 // ---- Casts
+
+// Numbered as in arguments.rs.
+enum Family {
+    BOOL, SIGNED, UNSIGNED, IEEE, NAN_FOR_ALL_ONES, NAN_FOR_NEGATIVE_ZERO, FINITE_ONLY, EXPONENT_ONLY
+};
 
 enum Kind { FINITE, INFINITE, NOT_A_NUMBER };
 
@@ -308,8 +194,10 @@ INLINE u64 cast(const Format &from, const Format &to, u64 code, bool negated, bo
     return encode_float(to, x, !is_untouched);
 }
 
-INLINE void convert(const Arguments &a, const Format &from, const Format &to, bool swapped, bool negated, bool conjugated) {
-    FOR_EACH_BATCH(first) {
+INLINE void convert(const Arguments &a) {
+    const Format &from = a.from, &to = a.to;
+    const bool swapped = a.swapped, negated = a.negated, conjugated = a.conjugated;
+    FOR_EACH_GROUP(first) {
 #pragma unroll 1
         for (int k = 0; k < POSITIONS_PER_THREAD && first + k * THREADS < a.count; k++) {
             const Offsets at = locate(a, first + k * THREADS);
@@ -328,26 +216,11 @@ INLINE void convert(const Arguments &a, const Format &from, const Format &to, bo
 
 // ---- Entry points
 
-#define KERNEL(name, ...)                                                                         \
-    extern "C" __global__ void __launch_bounds__(THREADS) name(const Arguments a) { __VA_ARGS__; }
-
-KERNEL(gather_1x1, gather<u8, 1>(a))
-KERNEL(gather_1x4, gather<u8, 4>(a))
-KERNEL(gather_2x1, gather<u16, 1>(a))
-KERNEL(gather_2x4, gather<u16, 4>(a))
-KERNEL(gather_4x1, gather<u32, 1>(a))
-KERNEL(gather_4x4, gather<u32, 4>(a))
-KERNEL(gather_8x1, gather<u64, 1>(a))
-KERNEL(gather_16x1, gather<u128, 1>(a))
-
-KERNEL(transpose_1x1, transpose<u8, 1>(a))
-KERNEL(transpose_1x4, transpose<u8, 4>(a))
-KERNEL(transpose_2x1, transpose<u16, 1>(a))
-KERNEL(transpose_2x2, transpose<u16, 2>(a))
-KERNEL(transpose_4x1, transpose<u32, 1>(a))
-KERNEL(transpose_4x2, transpose<u32, 2>(a))
-KERNEL(transpose_8x1, transpose<u64, 1>(a))
-KERNEL(transpose_16x1, transpose<u128, 1>(a))
+KERNEL(gather_1, gather<u8>(a))
+KERNEL(gather_2, gather<u16>(a))
+KERNEL(gather_4, gather<u32>(a))
+KERNEL(gather_8, gather<u64>(a))
+KERNEL(gather_16, gather<u128>(a))
 
 KERNEL(fill_1, fill<u8>(a, a.pattern[0]))
 KERNEL(fill_2, fill<u16>(a, a.pattern[0]))
@@ -355,20 +228,4 @@ KERNEL(fill_4, fill<u32>(a, a.pattern[0]))
 KERNEL(fill_8, fill<u64>(a, a.pattern[0]))
 KERNEL(fill_16, fill<u128>(a, u128{a.pattern[0], a.pattern[1]}))
 
-KERNEL(convert_any, convert(a, a.from, a.to, a.swapped, a.negated, a.conjugated))
-
-// The common casts of aligned, plain data, with their formats folded in.
-#define FORMAT_uint8 Format{UNSIGNED, 8, 0, 0, 1, 0, 1}
-#define FORMAT_float16 Format{IEEE, 16, 10, 15, 1, 0, 1}
-#define FORMAT_bfloat16 Format{IEEE, 16, 7, 127, 1, 0, 1}
-#define FORMAT_float32 Format{IEEE, 32, 23, 127, 1, 0, 1}
-#define FORMAT_float64 Format{IEEE, 64, 52, 1023, 1, 0, 1}
-#define CONVERT(from, to)                                                                         \
-    KERNEL(convert_##from##_##to, convert(a, FORMAT_##from, FORMAT_##to, false, false, false))
-
-CONVERT(uint8, float32)
-CONVERT(float16, float32)
-CONVERT(bfloat16, float32)
-CONVERT(float64, float32)
-CONVERT(float32, float16)
-CONVERT(float32, bfloat16)
+KERNEL(convert_any, convert(a))
