@@ -2,7 +2,7 @@
 # test-ptx       the committed PTX is what the kernels compile to, and it assembles
 # test-cuda      the same tests and those with torch, CuPy and JAX, on this machine's GPU
 # ptx            compiles the kernels to the committed PTX
-# bench-counts   the instructions that the kernels run for one element, counted on the simulator
+# bench-counts   instructions for one element and driver calls for one operation, on the simulator
 # gpu-bundle     the tests and the benchmark for a GPU machine without Rust or a network, in dist/
 
 .PHONY: test-cuda-sim test-ptx test-cuda ptx bench-counts gpu-bundle
@@ -57,6 +57,7 @@ test-cuda-sim: $(INSTALLED) $(SIMULATOR)
 
 bench-counts: $(INSTALLED) $(SIMULATOR)
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/counts.py
+	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/calls.py
 
 test-cuda: $(INSTALLED)
 	$(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)

@@ -24,9 +24,12 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
 
 CUresult cuDeviceGetAttribute(int *answer, CUdevice_attribute attribute, CUdevice) {
     ENTER(DRIVER);
-    if (attribute != CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return CUDA_ERROR_NOT_SUPPORTED;
-    *answer = 0;
-    return CUDA_SUCCESS;
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *answer = 9; return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *answer = 0; return CUDA_SUCCESS;
+    default: return CUDA_ERROR_NOT_SUPPORTED;
+    }
 }
 
 // These tests also run on real drivers, so they do not ask for the violations themselves.
