@@ -11,7 +11,7 @@ use super::frameworks::NUMPY;
 use super::leases::{Access, Leased};
 use super::object::PyTensor;
 use super::protocols::exchange::{Exchanged, Table};
-use super::protocols::{Options, buffer, dlpack, interface};
+use super::protocols::{Options, arrow, buffer, dlpack, interface};
 use super::values::arguments::{self, Argument, Indices, Positional};
 use super::values::dtype::PyDType;
 use super::values::errors::{raise, with_operation_name};
@@ -529,6 +529,18 @@ impl PyTensor {
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         with_operation_name("__cuda_array_interface__", || {
             interface::describe_cuda(py, self.tensor())
+        })
+    }
+
+    /// Exports an Arrow column whose rows are the first axis, shared if the tensor is contiguous.
+    #[pyo3(signature = (requested_schema=None))]
+    fn __arrow_c_array__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Argument<'_, 'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+        with_operation_name("__arrow_c_array__", || {
+            arrow::export(py, self.tensor(), requested_schema)
         })
     }
 

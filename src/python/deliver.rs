@@ -58,6 +58,7 @@ pub(super) fn convert<'py>(
     let parcel = Parcel { py, tensor, is_protected, like, wrap: PyTensor::wrap };
     match &receiver.deliver {
         Deliver::With(deliver)
+        | Deliver::Copying(_, deliver)
         | Deliver::ByProtocol(deliver)
         | Deliver::OnStream(_, _, deliver) => deliver(parcel),
         Deliver::Registered(receive, package) => receive.bind(py).call1((package(parcel)?,)),
@@ -147,7 +148,7 @@ fn onto_stream<'py>(
 
 /// An array of a framework that has no profile, and why it is not known to share `tensor`.
 ///
-/// Such a framework may copy or narrow what it is given without a word, as mlx does. So the result is
+/// Such a framework may copy or narrow what it is given without a word. So the result is
 /// taken back and looked at.
 pub(super) fn to_namespace<'py>(
     receiver: &Receiver,

@@ -13,7 +13,7 @@ mod sync;
 pub(crate) use block::{Block, Description, Draft};
 pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, check_alignment, try_with_capacity};
 pub(crate) use owner::{Callback, Owner};
-#[cfg(any(feature = "capi", feature = "extension"))]
+#[cfg(any(feature = "capi", feature = "python"))]
 pub(crate) use release::called_from_c;
 #[cfg(feature = "python")]
 pub(crate) use release::is_called_from_c;

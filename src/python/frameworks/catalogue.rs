@@ -9,12 +9,12 @@ use pyo3::types::PyType;
 
 use super::profile::{Deliver, Intake, Origin, Profile, Receiver};
 use super::{
-    cupy, dgl, dlbridge, jax, megengine, megenginelite, mlx, mxnet, numpy, pandas, polars, pyarrow,
-    registered, scipy, tensorflow, torch, tvm_ffi,
+    cupy, dgl, dlbridge, jax, megengine, megenginelite, mlx, mxnet, numpy, onnxruntime, pandas,
+    polars, pyarrow, registered, scipy, tensorflow, torch, tvm_ffi,
 };
 use crate::{Strides, Target};
 
-static PROFILES: [&Profile; 16] = [
+static PROFILES: [&Profile; 17] = [
     &numpy::PROFILE,
     &torch::PROFILE,
     &jax::PROFILE,
@@ -26,6 +26,7 @@ static PROFILES: [&Profile; 16] = [
     &tvm_ffi::PROFILE,
     &megengine::PROFILE,
     &megenginelite::PROFILE,
+    &onnxruntime::PROFILE,
     &mlx::PROFILE,
     &pandas::PROFILE,
     &polars::PROFILE,
@@ -111,10 +112,6 @@ impl Destination {
         if let Some(known) = Self::named(&package).filter(is_described) {
             return Ok(Some(known));
         }
-        let namespace = match profile_named(&package).and_then(|profile| profile.namespace) {
-            Some(name) => &namespace.py().import(name)?.into_any(),
-            None => namespace,
-        };
         let takes_tensors = namespace.hasattr(intern!(namespace.py(), "from_dlpack"))?;
         Ok(takes_tensors
             .then(|| Self::unknown(package, Deliver::Namespace(namespace.clone().unbind()))))

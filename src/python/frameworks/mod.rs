@@ -21,6 +21,7 @@ mod megenginelite;
 mod mlx;
 mod mxnet;
 mod numpy;
+mod onnxruntime;
 mod pandas;
 mod polars;
 mod pyarrow;

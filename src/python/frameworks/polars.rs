@@ -3,9 +3,13 @@
 use pyo3::prelude::*;
 
 use super::profile::{Intake, Profile, Tables, always_on_cpu};
+use crate::handover::Source;
+use crate::python::protocols::Options;
+use crate::python::protocols::arrow::{self, Declined};
 
 const TABLE: Intake = Intake::Table(&Tables {
     columns,
+    by_arrow,
     has_nulls: |column| flat(column)?.call_method0("null_count")?.is_truthy(),
     present: |column| flat(column)?.call_method0("drop_nulls"),
     remedy: "call .fill_null(value) or .drop_nulls() first",
@@ -41,4 +45,29 @@ fn flat<'py>(column: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         column = column.call_method0("explode")?;
     }
     Ok(column)
+}
+
+/// A column of tensors, whose `__array__` forgets their shape, or of several chunks, which it would
+/// join and cast in two passes.
+fn by_arrow(column: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Source>> {
+    let Some(dtype) = column.getattr_opt("dtype")? else { return Ok(None) };
+    let is_extension = dtype.hasattr("ext_name")?;
+    let is_candidate =
+        is_extension || column.call_method0("n_chunks")?.gt(1)? && holds_numbers(dtype)?;
+    if !is_candidate || !arrow::is_column(column)? {
+        return Ok(None);
+    }
+    match arrow::take(column, options) {
+        Ok(source) => Ok(Some(source)),
+        Err(Declined::Type { .. }) => Ok(None),
+        Err(Declined::Nulls) if !is_extension => Ok(None),
+        Err(declined) => Err(declined.into()),
+    }
+}
+
+fn holds_numbers(mut dtype: Bound<'_, PyAny>) -> PyResult<bool> {
+    while let Some(inner) = dtype.getattr_opt("inner")? {
+        dtype = inner;
+    }
+    dtype.call_method0("is_numeric")?.is_truthy()
 }

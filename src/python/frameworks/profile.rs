@@ -23,8 +23,6 @@ pub(crate) struct Profile {
     /// The package's classes that need more than the DLPack protocol, by name.
     pub sources: &'static [(&'static str, Intake)],
     pub receiver: Option<&'static Receiver>,
-    /// The array API namespace that stands in for a receiver, if the package is not one itself.
-    pub namespace: Option<&'static str>,
     /// Whether users could register this name before it was built in, and so still can.
     pub is_replaceable: bool,
     /// Where an array lives, if it lives anywhere. Nothing is exported to find out.
@@ -42,7 +40,6 @@ impl Profile {
         package: "",
         sources: &[],
         receiver: None,
-        namespace: None,
         is_replaceable: false,
         device_of: dlpack::device_of,
         current_stream: None,
@@ -77,6 +74,8 @@ type Columns<'py> = Vec<Bound<'py, PyAny>>;
 pub(crate) struct Tables {
     /// The columns of a frame, or `None` for what is a column itself.
     pub columns: for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Option<Columns<'py>>>,
+    /// A column by way of Arrow, where that does better than its `__array__`.
+    pub by_arrow: fn(&Bound<'_, PyAny>, Options) -> PyResult<Option<Source>>,
     pub has_nulls: OfArray<bool>,
     /// A flat column of the values that are not missing.
     pub present: for<'py> fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
@@ -126,7 +125,7 @@ impl Origin {
         {
             return Ok(source);
         }
-        // onnxruntime's capsule, for one, does not hold the memory that its producer wraps.
+        // An unknown producer's capsule may not hold the memory that the producer wraps.
         dlpack::take(object, Options { holds_producer: self.profile.is_none(), ..options })
     }
 
@@ -183,6 +182,9 @@ impl Receiver {
         source: &Source,
         request: Request,
     ) -> PyResult<Decision<'_>> {
+        if let Deliver::Copying(reason, _) = self.deliver {
+            return Ok(Decision::new(&self.target, &source.clone().copied(reason), request)?);
+        }
         let decision = Decision::new(&self.target, source, request)?;
         match (self.admit)(py, source, &decision) {
             Ok(()) => Ok(decision),
@@ -207,6 +209,8 @@ pub(crate) type Delivery = for<'py> fn(Parcel<'_, 'py>) -> PyResult<Bound<'py, P
 pub(crate) enum Deliver {
     /// We cannot know its streams, so the host waits.
     With(Delivery),
+    /// It always makes a copy of its own, for this reason, and its target says all. The host waits.
+    Copying(&'static str, Delivery),
     /// It calls `__dlpack__`, and names its stream there.
     ByProtocol(Delivery),
     /// It can tell its current stream on a GPU, and copies go into its own arrays there. Those need no

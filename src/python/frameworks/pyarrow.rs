@@ -8,7 +8,7 @@ use super::profile::{
     Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all, always_on_cpu,
 };
 use crate::handover::Source;
-use crate::python::protocols::{Options, dlpack, numpy};
+use crate::python::protocols::{Options, arrow};
 use crate::python::values::errors::refusal;
 use crate::{DeviceKind, MAX_RANK, Strides, Target};
 
@@ -19,8 +19,8 @@ const SPARSE: Intake =
 pub(super) static PROFILE: Profile = Profile {
     package: "pyarrow",
     sources: &[
-        ("Array", Intake::With(|array, _, _| take(array))),
-        ("ChunkedArray", Intake::With(take_chunked)),
+        ("Array", Intake::With(take)),
+        ("ChunkedArray", Intake::With(take)),
         ("Table", TABLE),
         ("RecordBatch", TABLE),
         ("SparseCOOTensor", SPARSE),
@@ -47,55 +47,11 @@ pub(super) static PROFILE: Profile = Profile {
     ..Profile::USUAL
 };
 
-fn refuse_nulls(array: &Bound<'_, PyAny>) -> PyResult<()> {
-    match array.getattr("null_count")?.is_truthy()? {
-        true => Err(refusal(
-            "DLPack cannot describe an Arrow array with nulls; call .fill_null(value) first",
-        )),
-        false => Ok(()),
+fn take(column: &Bound<'_, PyAny>, _: &Origin, options: Options) -> PyResult<Source> {
+    if !arrow::is_column(column)? {
+        return Err(refusal("this pyarrow lacks the PyCapsule interface; install 16 or later"));
     }
-}
-
-fn take(array: &Bound<'_, PyAny>) -> PyResult<Source> {
-    refuse_nulls(array)?;
-    let (py, kind) = (array.py(), array.getattr("type")?);
-    let is = |test| py.import("pyarrow.types")?.call_method1(test, (&kind,))?.is_truthy();
-    if is("is_boolean")? {
-        let unpacked = numpy::Api::get(py)?.take(&array.call_method1("to_numpy", (false,))?)?;
-        return Ok(unpacked.copied("Arrow packs booleans into bits"));
-    }
-    if kind.get_type().name()? == "FixedShapeTensorType" {
-        return take_tensors(array, &kind);
-    }
-    if !is("is_integer")? && !is("is_floating")? {
-        let nested = if is("is_nested")? { "nested " } else { "" };
-        return Err(refusal(format!(
-            "DLPack cannot describe a {nested}Arrow array of {kind}; pass an array of numbers"
-        )));
-    }
-    Ok(dlpack::take(array, Options::default())?.readonly())
-}
-
-/// pyarrow's own export has wrong strides for some permutations, so the layout is read from the type.
-fn take_tensors(array: &Bound<'_, PyAny>, kind: &Bound<'_, PyAny>) -> PyResult<Source> {
-    let values = take(&array.getattr("storage")?.call_method0("flatten")?)?;
-    let stored: Vec<usize> = kind.getattr("shape")?.extract()?;
-    let mut tensor = values.tensor.with_shape(&[&[array.len()?], &*stored].concat())?;
-    // Logical axis i is stored axis `permutation[i]`, after the rows.
-    if let Some(permutation) = kind.getattr("permutation")?.extract::<Option<Vec<isize>>>()? {
-        let order: Vec<_> =
-            [0].into_iter().chain(permutation.iter().map(|axis| axis + 1)).collect();
-        tensor = tensor.permute(&order)?;
-    }
-    Ok(Source { tensor, ..values })
-}
-
-fn take_chunked(array: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<Source> {
-    refuse_nulls(array)?;
-    if array.getattr("num_chunks")?.eq(1)? {
-        return take(&array.call_method1("chunk", (0,))?);
-    }
-    Ok(take(&array.call_method0("combine_chunks")?)?.copied("the Arrow array is in several chunks"))
+    Ok(arrow::take(column, options)?)
 }
 
 /// An `Array` for one contiguous axis, which is what Arrow's compute functions take, and otherwise

@@ -1,6 +1,7 @@
 //! Any Python object as a [`Source`].
 
 mod array_method;
+mod columns;
 mod nested;
 mod tables;
 
@@ -97,7 +98,10 @@ fn take<T: From<Source>>(
         None if origin.exporter().is_some()
             || object.hasattr(intern!(object.py(), "__dlpack__"))? =>
         {
-            origin.take_by_dlpack(object, options)?
+            match origin.take_by_dlpack(object, options) {
+                Ok(source) => source,
+                Err(error) => columns::after_failure(object, options, error)?,
+            }
         }
         Some(Intake::Table(_)) if origin.is_customised => origin.take_by_dlpack(object, options)?,
         None | Some(Intake::Table(_)) => return otherwise(object, origin, options),
@@ -184,9 +188,10 @@ fn by_other_protocols(
             interface::take_host(object, &description)
         })?
     } else if object.hasattr(intern!(py, "__array__"))? {
-        array_method::take(object, options)?
+        array_method::take(object, options)
+            .or_else(|error| columns::after_failure(object, options, error))?
     } else {
-        return Ok(None);
+        return columns::take(object, options);
     };
     // Every copy has its bools as 0 or 1, also one that a producer such as Pillow has made.
     if let (Sharing::Copied(reason), DType::BOOL) = (source.sharing, source.dtype())

@@ -52,6 +52,9 @@ pub(super) fn take(
     library: &Tables,
     options: Options,
 ) -> PyResult<Source> {
+    if let Some(source) = (library.by_arrow)(table, options)? {
+        return Ok(source);
+    }
     let (py, remedy) = (table.py(), library.remedy);
     let columns = || PyResult::Ok((library.columns)(table)?.unwrap_or_else(|| vec![table.clone()]));
     let has_nulls = |columns: &[Bound<'_, PyAny>]| {

@@ -1,4 +1,4 @@
-//! The ways in which Python objects lend their memory. Each file has both directions.
+//! The ways in which Python objects lend their memory. Each has both directions.
 
 pub(super) mod capsule;
 pub(super) mod strided;
@@ -7,6 +7,7 @@ pub(super) mod buffer;
 pub(super) mod exchange;
 pub(super) mod numpy;
 
+pub(super) mod arrow;
 pub(super) mod dlpack;
 pub(super) mod interface;
 

@@ -1,0 +1,199 @@
+//! Taking a column: one chunk is shared, and several are joined in one copy.
+
+use std::ops::Range;
+
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_buffer::bit_chunk_iterator::{BitChunks, UnalignedBitChunk};
+use arrow_data::ffi::FFI_ArrowArray;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::column_type::ColumnType;
+use super::structs::{self, Node};
+use super::{Declined, malformed};
+use crate::copy::Encoding;
+use crate::handover::Source;
+use crate::python::protocols::{Copies, Options};
+use crate::python::values::errors::{copy_required, wrong_type};
+use crate::python::work::run_on;
+use crate::storage::try_with_capacity;
+use crate::{DType, Device, Result, Tensor};
+
+const SEVERAL_CHUNKS: &str = "the Arrow array is in several chunks";
+const BITS: &str = "Arrow packs booleans into bits";
+
+/// The buffers of a level. A list has only the first.
+const VALIDITY: usize = 0;
+const VALUES: usize = 1;
+
+pub(crate) fn is_column(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let py = object.py();
+    Ok(object.hasattr(intern!(py, "__arrow_c_array__"))?
+        || object.hasattr(intern!(py, "__arrow_c_stream__"))?)
+}
+
+pub(crate) fn take(column: &Bound<'_, PyAny>, options: Options) -> Result<Source, Declined> {
+    let py = column.py();
+    let (kind, mut chunks) = match column.getattr_opt(intern!(py, "__arrow_c_array__"))? {
+        Some(method) => read_array(&method.call0()?)?,
+        None => read_stream(&column.call_method0(intern!(py, "__arrow_c_stream__"))?, options)?,
+    };
+    let reason = match chunks.len() {
+        0 => "the Arrow array has no chunk to share",
+        _ if kind.dtype == DType::BOOL => BITS,
+        1 => return Ok(chunks.remove(0).into()),
+        _ => SEVERAL_CHUNKS,
+    };
+    if options.copies == Copies::Forbidden {
+        return Err(copy_required(py, reason, None).into());
+    }
+    // Rows of packed elements can start inside a byte, so that cast is left to the caller.
+    let dtype = options.dtype.filter(|dtype| !dtype.is_packed()).unwrap_or(kind.dtype);
+    let bytes =
+        chunks.iter().map(Tensor::len).fold(0, usize::saturating_add).saturating_mul(dtype.size());
+    let joined = run_on(py, bytes, Device::CPU, || join(&chunks, &kind, dtype))?;
+    Ok(Source::from(joined).copied(reason))
+}
+
+fn read_array(capsules: &Bound<'_, PyAny>) -> Result<(ColumnType, Vec<Tensor>), Declined> {
+    let (schema, array): (Bound<'_, PyAny>, Bound<'_, PyAny>) =
+        capsules.extract().map_err(|_| {
+            wrong_type(capsules, "an object whose __arrow_c_array__ returns two capsules")
+        })?;
+    let kind = ColumnType::of(structs::peek(&schema)?, None)?;
+    let chunk = read_chunk(capsules.py(), structs::consume(&array)?, &kind)?;
+    Ok((kind, vec![chunk]))
+}
+
+/// A chunk without rows is kept only if there is no other.
+fn read_stream(
+    capsule: &Bound<'_, PyAny>,
+    options: Options,
+) -> Result<(ColumnType, Vec<Tensor>), Declined> {
+    let (py, mut stream) = (capsule.py(), structs::consume::<FFI_ArrowArrayStream>(capsule)?);
+    let kind = ColumnType::of(&structs::schema_of(py, &mut stream)?, None)?;
+    let mut chunks = Vec::<Tensor>::new();
+    while let Some(array) = structs::next_chunk(py, &mut stream)? {
+        py.check_signals()?;
+        let chunk = read_chunk(py, array, &kind)?;
+        chunks.pop_if(|last| last.shape()[0] == 0);
+        if chunks.is_empty() || chunk.shape()[0] > 0 {
+            chunks.push(chunk);
+        }
+        if chunks.len() > 1 && options.copies == Copies::Forbidden {
+            break;
+        }
+    }
+    Ok((kind, chunks))
+}
+
+/// Bools come as `uint1`.
+fn read_chunk(
+    py: Python<'_>,
+    array: FFI_ArrowArray,
+    kind: &ColumnType,
+) -> Result<Tensor, Declined> {
+    Node::with_root(py, array, |mut node| {
+        let rows = node.array.len();
+        let mut shown = 0..rows;
+        for &size in &kind.list_sizes {
+            shown = scaled(place_without_nulls(node, shown, 1)?, size)?;
+            node = node.items()?;
+        }
+        let place = place_without_nulls(node, shown, 2)?;
+        let values = read_values(node, place, kind.dtype)?;
+        let dtype = if kind.dtype == DType::BOOL { DType::U1 } else { kind.dtype };
+        Ok(values.reinterpret(&kind.stored_shape(rows), dtype)?.permute(&kind.order)?)
+    })
+}
+
+fn scaled(range: Range<usize>, factor: usize) -> PyResult<Range<usize>> {
+    let end = range.end.checked_mul(factor).filter(|&end| isize::try_from(end).is_ok());
+    let end = end.ok_or_else(|| malformed("an array is larger than any memory"))?;
+    Ok(range.start * factor..end)
+}
+
+/// Where the entries that are `shown` lie in this level's buffers, of which it must have so many.
+fn place_without_nulls(
+    node: Node<'_, '_>,
+    shown: Range<usize>,
+    buffers: usize,
+) -> Result<Range<usize>, Declined> {
+    let array = node.array;
+    let (offset, len) = (array.offset() as isize, array.len() as isize);
+    let problem = if array.is_released() {
+        "a list's child is released".into()
+    } else if offset < 0 || len < 0 || offset.checked_add(len).is_none() {
+        format!("an array has offset {offset} and length {len}")
+    } else if array.num_buffers() != buffers {
+        format!(
+            "an array has {} buffers, where its type has {buffers}",
+            array.num_buffers() as isize
+        )
+    } else if shown.end > array.len() && !shown.is_empty() {
+        format!("a list needs {} items, and its child has {len}", shown.end)
+    } else {
+        if shown.is_empty() {
+            return Ok(0..0);
+        }
+        let place = array.offset() + shown.start..array.offset() + shown.end;
+        return if has_nulls(node, &place)? { Err(Declined::Nulls) } else { Ok(place) };
+    };
+    Err(malformed(problem).into())
+}
+
+/// The count may be unknown, and is for the whole level, of which a parent may show only a part.
+fn has_nulls(node: Node<'_, '_>, place: &Range<usize>) -> PyResult<bool> {
+    let count = node.array.null_count_opt();
+    if count == Some(0) {
+        return Ok(false);
+    }
+    // SAFETY: the place is within the array, whose bitmap has a bit for each entry.
+    match unsafe { node.bytes(VALIDITY, bytes_of_bits(place)) }? {
+        Some(bitmap) => {
+            let bits = UnalignedBitChunk::new(bitmap.as_bytes()?, place.start % 8, place.len());
+            Ok(bits.count_ones() != place.len())
+        }
+        None if count.is_none() => Ok(false),
+        None => Err(malformed("an array counts nulls, and has no bitmap of them")),
+    }
+}
+
+fn bytes_of_bits(bits: &Range<usize>) -> Range<usize> {
+    bits.start / 8..bits.end.div_ceil(8)
+}
+
+/// Memory that starts with the values at `place`, which is within the array.
+fn read_values(node: Node<'_, '_>, place: Range<usize>, dtype: DType) -> PyResult<Tensor> {
+    if place.is_empty() {
+        return Ok(Tensor::zeros(&[0], dtype)?.to_readonly());
+    }
+    let is_bits = dtype == DType::BOOL;
+    let range = if is_bits { bytes_of_bits(&place) } else { scaled(place.clone(), dtype.size())? };
+    // SAFETY: the array has a value of this type for each entry.
+    let bytes = unsafe { node.bytes(VALUES, range) }?
+        .ok_or_else(|| malformed("an array has entries, and no buffer of values"))?;
+    if !is_bits || place.start.is_multiple_of(8) {
+        return Ok(bytes);
+    }
+    // A tensor cannot start inside a byte.
+    let (bits, len) =
+        (BitChunks::new(bytes.as_bytes()?, place.start % 8, place.len()), place.len() / 64 + 1);
+    let mut shifted = try_with_capacity(len)?;
+    shifted.extend(bits.iter_padded().map(u64::to_le));
+    Ok(Tensor::from_vec(shifted, &[len])?)
+}
+
+fn join(chunks: &[Tensor], kind: &ColumnType, dtype: DType) -> Result<Tensor> {
+    if chunks.first().is_some_and(|chunk| chunk.dtype() == dtype) {
+        return Tensor::concat(chunks, 0);
+    }
+    let rows = chunks.iter().map(|chunk| chunk.shape()[0]).fold(0, usize::saturating_add);
+    let (mut joined, mut start) = (Tensor::zeros(&kind.shape(rows), dtype)?, 0);
+    for chunk in chunks {
+        let end = start + chunk.shape()[0];
+        joined.get_mut()?.slice(&[(start..end).into()])?.assign(chunk, Encoding::PLAIN)?;
+        start = end;
+    }
+    Ok(joined)
+}

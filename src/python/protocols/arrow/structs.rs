@@ -1,0 +1,245 @@
+//! Arrow's C structs: their capsules, their callbacks and their buffers.
+//!
+//! As with DLPack, a pointer that is not NULL has to be believed. Everything else is checked.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_data::ffi::FFI_ArrowArray;
+use arrow_schema::ffi::FFI_ArrowSchema;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use super::malformed;
+use crate::python::owner::{self, keeping_exception};
+use crate::python::values::errors::{refusal, wrong_type};
+use crate::storage::called_from_c;
+use crate::tensor::Memory;
+use crate::{DType, Result, Tensor};
+
+/// A struct that travels in a capsule, and is released when it is dropped.
+pub(super) trait Struct: Sized {
+    const NAME: &'static CStr;
+    fn released() -> Self;
+    fn is_live(&self) -> bool;
+}
+
+macro_rules! structs {
+    ($($type:ty = $name:literal),*) => {$(
+        impl Struct for $type {
+            const NAME: &'static CStr = $name;
+            fn released() -> Self {
+                Self::empty()
+            }
+            fn is_live(&self) -> bool {
+                self.release().is_some()
+            }
+        }
+    )*};
+}
+
+structs!(
+    FFI_ArrowSchema = c"arrow_schema",
+    FFI_ArrowArray = c"arrow_array",
+    FFI_ArrowArrayStream = c"arrow_array_stream"
+);
+
+/// A capsule that releases `value` when it is freed, unless a consumer has moved it out.
+pub(super) fn wrap<S: Struct>(py: Python<'_>, value: S) -> PyResult<Bound<'_, PyAny>> {
+    unsafe extern "C" fn free<S: Struct>(capsule: *mut ffi::PyObject) {
+        // SAFETY: Python calls this attached, and once. The capsule owns the box.
+        unsafe {
+            let value = ffi::PyCapsule_GetPointer(capsule, ffi::PyCapsule_GetName(capsule));
+            keeping_exception(|| drop(Box::from_raw(value.cast::<S>())));
+        }
+    }
+    let value = Box::into_raw(Box::new(value));
+    // SAFETY: the name is static. Without a capsule, the box is still ours to drop.
+    unsafe {
+        let capsule = ffi::PyCapsule_New(value.cast(), S::NAME.as_ptr(), Some(free::<S>));
+        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| drop(Box::from_raw(value)))
+    }
+}
+
+/// The struct in a capsule, if nobody has moved it out.
+fn contents<S: Struct>(capsule: &Bound<'_, PyAny>) -> PyResult<NonNull<S>> {
+    let name = S::NAME.to_string_lossy();
+    let value = (capsule.cast::<PyCapsule>().ok())
+        .and_then(|capsule| capsule.pointer_checked(Some(S::NAME)).ok())
+        .ok_or_else(|| wrong_type(capsule, &format!("a capsule named \"{name}\"")))?
+        .cast::<S>();
+    // SAFETY: a capsule of this name holds such a struct.
+    if !value.is_aligned() || !unsafe { value.as_ref() }.is_live() {
+        return Err(refusal(format!("the {name} capsule has been used; export a new one")));
+    }
+    Ok(value)
+}
+
+/// Moves the struct out of a capsule, which then has nothing to release.
+pub(super) fn consume<S: Struct>(capsule: &Bound<'_, PyAny>) -> PyResult<S> {
+    // SAFETY: Arrow's structs may be moved, if the old place is marked as released.
+    Ok(unsafe { contents::<S>(capsule)?.replace(S::released()) })
+}
+
+/// The schema in a capsule that stays its caller's.
+pub(super) fn peek<'a>(capsule: &'a Bound<'_, PyAny>) -> PyResult<&'a FFI_ArrowSchema> {
+    // SAFETY: the capsule keeps the struct's memory.
+    Ok(unsafe { contents(capsule)?.as_ref() })
+}
+
+// arrow-rs keeps the fields private, and its accessors panic at NULL or at bad text. So these are
+// looked at first, where the C data interface has fixed them: the numbers count fields of 8 bytes.
+const FORMAT: usize = 0;
+const NAME: usize = 1;
+const SCHEMA_CHILDREN: usize = 5;
+const BUFFERS: usize = 5;
+const ARRAY_CHILDREN: usize = 6;
+
+fn pointer_in<S: Struct>(value: &S, field: usize) -> *const c_void {
+    assert!(field < size_of::<S>() / 8);
+    // SAFETY: the field is inside the struct, which has no padding.
+    unsafe { ptr::from_ref(value).cast::<*const c_void>().add(field).read() }
+}
+
+/// Whether the list of children in `field`, which is said to have one, really starts with one.
+fn has_first_child<S: Struct>(value: &S, field: usize) -> bool {
+    let children = pointer_in(value, field).cast::<*const S>();
+    // SAFETY: a list of one child has one pointer.
+    !children.is_null() && !unsafe { children.read_unaligned() }.is_null()
+}
+
+/// The format of a schema, whose name can then be asked for too.
+pub(super) fn format_of(schema: &FFI_ArrowSchema) -> PyResult<&str> {
+    let is_text = |field| {
+        let text = pointer_in(schema, field);
+        // SAFETY: a schema's format and name are C strings, where it has them.
+        (!text.is_null()).then(|| unsafe { CStr::from_ptr(text.cast()) }.to_str().is_ok())
+    };
+    if !schema.is_live() || is_text(FORMAT) != Some(true) || is_text(NAME) == Some(false) {
+        return Err(malformed("a schema is released, or its format or name is no UTF-8 text"));
+    }
+    Ok(schema.format())
+}
+
+pub(super) fn item_schema(list: &FFI_ArrowSchema) -> PyResult<&FFI_ArrowSchema> {
+    const CHILD_COUNT: usize = 4;
+    if pointer_in(list, CHILD_COUNT).addr() != 1 || !has_first_child(list, SCHEMA_CHILDREN) {
+        return Err(malformed("a list's schema needs exactly one child"));
+    }
+    Ok(list.child(0))
+}
+
+/// One level of a producer's array.
+#[derive(Clone, Copy)]
+pub(super) struct Node<'a, 'py> {
+    pub array: &'a FFI_ArrowArray,
+    /// The capsule of the outermost level, which releases all of them.
+    holder: &'a Bound<'py, PyAny>,
+}
+
+impl Node<'_, '_> {
+    /// `read` of the outermost level. The array lasts as long as any of its buffers.
+    pub(super) fn with_root<T, E: From<PyErr>>(
+        py: Python<'_>,
+        array: FFI_ArrowArray,
+        read: impl FnOnce(Node<'_, '_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let holder = wrap(py, array)?;
+        // SAFETY: the capsule is ours alone, and outlives the node.
+        read(Node { array: unsafe { contents(&holder)?.as_ref() }, holder: &holder })
+    }
+
+    pub(super) fn items(self) -> PyResult<Self> {
+        if self.array.num_children() != 1 || !has_first_child(self.array, ARRAY_CHILDREN) {
+            return Err(malformed("a list needs exactly one child"));
+        }
+        Ok(Self { array: self.array.child(0), ..self })
+    }
+
+    /// These bytes of a buffer, read-only, or `None` if the array has no such buffer.
+    ///
+    /// # Safety
+    /// The array's type, offset and length must imply that the buffer has these bytes.
+    pub(super) unsafe fn bytes(self, buffer: usize, range: Range<usize>) -> Result<Option<Tensor>> {
+        if buffer >= self.array.num_buffers() || pointer_in(self.array, BUFFERS).is_null() {
+            return Ok(None);
+        }
+        let start = self.array.buffer(buffer).cast_mut();
+        if start.is_null() || start.addr().checked_add(range.end).is_none() {
+            return Ok(None);
+        }
+        let owner = owner::holding(self.holder.clone());
+        let memory = Memory::host(start.wrapping_add(range.start), range.len(), owner);
+        // SAFETY: the caller vouches for the bytes, and the holder keeps them.
+        unsafe { Tensor::over(Memory { readonly: true, ..memory }, &[range.len()], DType::U8) }
+            .map(Some)
+    }
+}
+
+type Callback<S> = unsafe extern "C" fn(*mut FFI_ArrowArrayStream, *mut S) -> c_int;
+
+pub(super) fn schema_of(
+    py: Python<'_>,
+    stream: &mut FFI_ArrowArrayStream,
+) -> PyResult<FFI_ArrowSchema> {
+    ask(py, stream, FFI_ArrowArrayStream::get_schema)
+}
+
+pub(super) fn next_chunk(
+    py: Python<'_>,
+    stream: &mut FFI_ArrowArrayStream,
+) -> PyResult<Option<FFI_ArrowArray>> {
+    Ok(Some(ask(py, stream, FFI_ArrowArrayStream::get_next)?).filter(Struct::is_live))
+}
+
+/// The interpreter is let go, since a producer may wait for threads of its own that need it.
+fn ask<S: Struct + Send>(
+    py: Python<'_>,
+    stream: &mut FFI_ArrowArrayStream,
+    callback: fn(&FFI_ArrowArrayStream) -> Option<Callback<S>>,
+) -> PyResult<S> {
+    let callback = callback(stream).ok_or_else(|| malformed("the stream lacks a callback"))?;
+    let mut answer = S::released();
+    // SAFETY: the callback is this stream's, which is live.
+    let code = py.detach(|| unsafe { callback(&raw mut *stream, &raw mut answer) });
+    if code == 0 {
+        return Ok(answer);
+    }
+    // After a failure the struct's contents mean nothing, so it must not be released.
+    std::mem::forget(answer);
+    // SAFETY: the last call has failed, and the text lasts until the next.
+    let message = stream.get_last_error().and_then(|last_error| unsafe {
+        let text = last_error(stream);
+        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+    });
+    let message = message.unwrap_or_else(|| std::io::Error::from_raw_os_error(code).to_string());
+    Err(refusal(format!(
+        "the Arrow stream failed with \"{message}\"; mend its source and read it anew"
+    )))
+}
+
+/// The bytes of a contiguous host tensor, which a consumer may release on any thread.
+pub(super) fn buffer_over(tensor: Tensor) -> Result<Buffer> {
+    struct Lent(Option<Tensor>);
+
+    impl Drop for Lent {
+        fn drop(&mut self) {
+            called_from_c(|| self.0 = None);
+        }
+    }
+
+    let bytes = NonNull::from(tensor.as_bytes()?);
+    if bytes.is_empty() {
+        // Unlike an empty slice of bytes, this is aligned for every type.
+        return Ok(MutableBuffer::new(0).into());
+    }
+    let owner = Arc::new(AssertUnwindSafe(Lent(Some(tensor))));
+    // SAFETY: the owner holds the tensor, and so its bytes.
+    Ok(unsafe { Buffer::from_custom_allocation(bytes.cast(), bytes.len(), owner) })
+}
