@@ -212,7 +212,13 @@ def test_the_array_interface_refuses_ordinary_memory():
         dlbridge.asarray(source)
 
 
+def through_arrow(tensor):
+    column = types.SimpleNamespace(__arrow_c_array__=tensor.__arrow_c_array__)
+    return dlbridge.asarray(column).tobytes()
+
+
 HOST_READS = {
+    "arrow": through_arrow,
     "numpy": lambda t: np.from_dlpack(t).tobytes(),
     "convert": lambda t: dlbridge.convert(t, "numpy").tobytes(),
     "array": lambda t: np.asarray(t).tobytes(),

@@ -11,6 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 from descriptor import address_in, elements_in, managed
+from onnx_model import cast_session
 
 import dlbridge
 
@@ -62,6 +63,7 @@ class Framework:
     strides = Strides.CONTIGUOUS
     alignment = 1  # beyond the item size; None if even that is not needed
     writes = True
+    always_copies = False
     refused_layouts = frozenset()
     # As a source.
     layouts = PLAIN
@@ -360,6 +362,61 @@ class MegEngineLite(Framework):
         return widened(copy.to_numpy(), dtype)
 
 
+class OnnxRuntime(Framework):
+    name, dtypes, layouts = "onnxruntime", EVERY_DTYPE - COMPLEX, PLAIN | {"offset"}
+    # ONNX's numbers for the types that NumPy lacks.
+    CODES = {"bfloat16": 16, "float8_e4m3fn": 17, "float8_e5m2": 19}  # noqa: RUF012
+
+    def make(self, data, dtype, layout):
+        if dtype in NATIVE:
+            return self.module.OrtValue.ortvalue_from_numpy(data)
+        return self.module.OrtValue.ortvalue_from_numpy_with_onnx_type(data, self.CODES[dtype])
+
+    def address(self, array):
+        return array.data_ptr()
+
+    def dtype_of(self, array):
+        name = array.data_type().removeprefix("tensor(").removesuffix(")")
+        return {"float": "float32", "double": "float64"}.get(name, name.replace("8e", "8_e"))
+
+    def shape_of(self, array):
+        return tuple(array.shape())
+
+    def read(self, array, dtype):
+        return array.numpy()
+
+    def operate(self, array, dtype):
+        session = cast_session(array.element_type())
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", array)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
+
+class Mlx(Framework):
+    name, dtypes = "mlx", EVERY_DTYPE - FP8 - {"float64", "complex128"}
+    strides, writes, always_copies = Strides.NON_NEGATIVE, False, True
+
+    @property
+    def module(self):
+        return importlib.import_module("mlx.core")
+
+    def make(self, data, dtype, layout):
+        if dtype == "bfloat16":
+            return self.module.array(widened(data, dtype)).astype(self.module.bfloat16)
+        return self.module.array(data)
+
+    def address(self, array):
+        return address_in(array.__dlpack__())
+
+    def dtype_of(self, array):
+        return str(array.dtype).removeprefix("mlx.core.")
+
+    def operate(self, array, dtype):
+        return np.array(array.astype(getattr(self.module, wide_name(dtype))) * 1)
+
+
 TARGETS = [
     NumPy(),
     Torch(),
@@ -371,6 +428,8 @@ TARGETS = [
     TvmFfi(),
     MegEngine(),
     MegEngineLite(),
+    OnnxRuntime(),
+    Mlx(),
 ]
 SOURCES = [DlBridge(), *TARGETS]
 

@@ -63,6 +63,8 @@ def expected(target, layout, dtype, *, address, itemsize, is_readonly):
     """Whether the target's result is "shared" or "copied", or the hand-over "refused"."""
     if layout in target.refused_layouts or not target.holds(dtype):
         return "refused"
+    if target.always_copies:
+        return "copied"
     alignment = 1 if target.alignment is None else max(target.alignment, itemsize)
     fits = LAYOUTS[layout].strides <= target.strides and address % alignment == 0
     return "shared" if fits and not (is_readonly and target.writes) else "copied"

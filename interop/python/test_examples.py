@@ -15,6 +15,12 @@ def test_demo_shows_one_address(torch, capsys):
     assert len(set(addresses)) == 1
 
 
+def test_parquet_embeddings(torch, capsys):
+    pytest.importorskip("pyarrow", minversion="27")
+    runpy.run_path(str(ROOT / "examples/parquet_embeddings.py"), run_name="__main__")
+    assert "several chunks" in capsys.readouterr().out
+
+
 def test_benchmarks_run(torch, tmp_path):
     pytest.importorskip("matplotlib")
     chart = tmp_path / "chart.svg"

@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from descriptor import elements_in
+from onnx_model import FLOAT, cast_session
 from support import assert_same, eventually, placed
 
 import dlbridge
@@ -161,6 +162,47 @@ class TestMxNet:
     def test_more_elements_than_it_can_count_are_refused(self, mxnet):
         with pytest.raises(BufferError, match="elements"):
             dlbridge.explain(dlbridge.zeros(1, "uint8").broadcast_to(2**31), "mxnet")
+
+
+class TestOnnxRuntime:
+    @pytest.fixture
+    def session(self):
+        pytest.importorskip("onnxruntime")
+        return cast_session(FLOAT)
+
+    def test_a_session_reads_and_writes_torchs_memory(self, session, torch):
+        x, y, binding = torch.zeros(2, 3), torch.zeros(2, 3), session.io_binding()
+        binding.bind_ortvalue_input("x", convert(x, "onnxruntime", copy=False))
+        binding.bind_ortvalue_output("y", convert(y, "onnxruntime", copy=False))
+        for value in 1, 2:
+            x.fill_(value)
+            session.run_with_iobinding(binding)
+            assert y.tolist() == [[value] * 3] * 2
+
+    def test_a_binding_and_its_output_hold_the_memory(self, session):
+        x, y = np.arange(1 << 18, dtype=np.float32), np.zeros(1 << 18, np.float32)
+        references, binding = [weakref.ref(x), weakref.ref(y)], session.io_binding()
+        binding.bind_ortvalue_input("x", convert(x, "onnxruntime"))
+        binding.bind_ortvalue_output("y", convert(y, "onnxruntime"))
+        del x, y
+        assert all(reference() is not None for reference in references)
+        session.run_with_iobinding(binding)
+        result = convert(binding.get_outputs()[0], "numpy", copy=False)
+        del binding
+        assert result[-1] == (1 << 18) - 1
+        del result
+        assert eventually(lambda: all(reference() is None for reference in references))
+
+    @pytest.mark.usefixtures("session")
+    @pytest.mark.parametrize(
+        "dtype",
+        "float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu int2 uint2 int4 uint4 int4_padded".split(),  # noqa: SIM905
+    )
+    def test_narrow_types(self, dtype):
+        tensor = dlbridge.asarray([[1, 0, 1], [1, 1, 0], [0, 0, 1]], dtype=dtype)
+        value = convert(tensor, "onnxruntime")
+        (result,) = cast_session(value.element_type()).run_with_ort_values(["y"], {"x": value})
+        assert_same(result.numpy(), np.asarray(tensor.astype("float32")))
 
 
 class TestArrow:

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import types
 import weakref
 
 import numpy as np
@@ -14,9 +15,10 @@ import dlbridge
 from dlbridge import convert, explain, framework_of
 
 VALUES = placed(np.arange(6, dtype=np.float32).reshape(2, 3))
+SHARING = [target.name for target in usable(TARGETS) if not target.always_copies]
 
 
-@pytest.mark.parametrize("name", [target.name for target in usable(TARGETS)] + ["dlbridge"])
+@pytest.mark.parametrize("name", [*SHARING, "dlbridge"])
 def test_like_a_module_and_a_name_all_mean_one_framework(name):
     example = convert(np.ones((1, 1), np.int32), to=name)
     assert framework_of(example) == name
@@ -73,6 +75,21 @@ def test_tensorflow_variable(tensorflow):
     assert_same(convert(VALUES, like=tensorflow.Variable(1)), VALUES)
 
 
+def test_mlx_by_any_name():
+    mlx = pytest.importorskip("mlx.core")
+    like, package = mlx.ones(1), importlib.import_module("mlx")
+    assert framework_of(like) == "mlx"
+    for target in {"like": like}, {"to": mlx}, {"to": "mlx"}, {"to": package}:
+        result = convert(VALUES.T, **target, dtype="bfloat16")
+        assert (result.dtype, result.tolist()) == (mlx.bfloat16, VALUES.T.tolist())
+        assert explain(VALUES, **target).reason == "mlx copies what it is given"
+        for call in convert, explain:
+            with pytest.raises(BufferError, match="float64"):
+                call(np.array([0.1]), **target)
+            with pytest.raises(dlbridge.CopyRequiredError):
+                call(VALUES, **target, copy=False)
+
+
 class TestWithoutAProfile:
     def test_strict_namespace(self):
         xp = pytest.importorskip("array_api_strict")
@@ -85,26 +102,16 @@ class TestWithoutAProfile:
             assert_same(np.from_dlpack(convert(VALUES.T[::-1], to)), VALUES.T[::-1])
         assert not explain(VALUES, like=like).copies
 
-    def test_mlx_which_copies_and_narrows_in_silence(self):
-        mlx = pytest.importorskip("mlx.core")
-        like = mlx.ones(1)
-        assert framework_of(like) == "mlx"
-        for target in (
-            {"like": like},
-            {"to": mlx},
-            {"to": "mlx"},
-            {"to": importlib.import_module("mlx")},
-        ):
-            result = convert(VALUES.T, **target, dtype="bfloat16")
-            assert (result.dtype, result.tolist()) == (mlx.bfloat16, VALUES.T.tolist())
-            shares = dlbridge.asarray(convert(VALUES, **target)).data_ptr == VALUES.ctypes.data
-            assert explain(VALUES, **target).copies != shares
-            for call in convert, explain:
-                with pytest.raises(BufferError, match="float64"):
-                    call(np.array([0.1]), **target)
-                if not shares:
-                    with pytest.raises(dlbridge.CopyRequiredError):
-                        call(VALUES, **target, copy=False)
+    def test_a_namespace_that_copies_and_narrows_in_silence(self):
+        xp = types.ModuleType("careless")
+        xp.from_dlpack = lambda x: np.from_dlpack(x).astype(np.float32)
+        assert_same(convert(VALUES, xp), VALUES)
+        assert explain(VALUES, xp).reason == "careless copies what it is given"
+        for call in convert, explain:
+            with pytest.raises(BufferError, match="float64"):
+                call(np.array([0.1]), xp)
+            with pytest.raises(dlbridge.CopyRequiredError):
+                call(VALUES, xp, copy=False)
 
     def test_c_exchange_api(self):
         from test_protocol import ExchangeApi, new_capsule
@@ -178,6 +185,18 @@ def test_a_name_that_could_be_registered_still_can():
         print(dlbridge.convert([1], "dlbridge"), type(own))
     """
     assert run_python(program) == "mine <class 'dlbridge.Tensor'>"
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "mlx"])
+def test_a_later_profile_can_be_replaced(name):
+    pytest.importorskip(name)
+    program = f"""
+        import dlbridge
+        kind = type(example := dlbridge.convert([1], "{name}"))
+        dlbridge.register("{name}", lambda tensor: tensor.item(), source=(kind, lambda _: [7]))
+        print(dlbridge.convert(example, "{name}"), dlbridge.convert([2], like=example))
+    """
+    assert run_python(program) == "7 2"
 
 
 def test_only_so_many_classes_are_kept_alive():

@@ -110,7 +110,7 @@ def test_cast_is_fused_into_the_copy(target):
 def test_allow_readonly_shares(target):
     data = data_for("read-only", "float32")
     result = dlbridge.convert(data, target.name, allow_readonly=True)
-    assert target.address(result) == data.ctypes.data
+    assert (target.address(result) != data.ctypes.data) == target.always_copies
 
 
 def test_documented_tables_are_those_of_the_matrix():
