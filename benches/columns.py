@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 import torch
 from measure import print_table, race
 
@@ -36,12 +36,21 @@ def jobs(rows: int) -> dict[str, Rivals]:
     def to_table(tensor: torch.Tensor) -> pa.Table:
         return pa.table({"x": pa.FixedSizeListArray.from_arrays(tensor.numpy().ravel(), WIDTH)})
 
+    def combine_once() -> None:
+        """In a loop, Arrow's pool reuses the last result's pages, which a first call cannot."""
+        to_torch(chunked.combine_chunks())
+        pa.default_memory_pool().release_unused()
+
     # By hand, torch is given Arrow's read-only memory, and warns of it.
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     return {
         f"{CHUNKS} chunks to torch": {
             "dlbridge": lambda: dlbridge.convert(chunked, "torch"),
             "by hand": lambda: to_torch(chunked.combine_chunks()),
+        },
+        f"{CHUNKS} chunks to torch, into fresh pages": {
+            "dlbridge": lambda: dlbridge.convert(chunked, "torch"),
+            "by hand": combine_once,
         },
         f"{CHUNKS} chunks to torch, as bfloat16": {
             "dlbridge": lambda: dlbridge.convert(chunked, "torch", dtype="bfloat16"),

@@ -240,6 +240,20 @@ def test_the_host_waits_before_it_reads_pinned_or_managed_memory(read):
     assert HOST_READS[read](dlbridge.asarray(ByMethod(kind="cuda_managed"))) == filled(NEW)
 
 
+def test_an_arrow_column_is_a_finished_copy_of_gpu_memory():
+    assert through_arrow(busy_tensor(Stream())) == filled(NEW)
+    assert through_arrow(dlbridge.asarray(ByMethod())[::-1]) == filled(NEW)
+
+
+def test_an_onnxruntime_without_cuda_gets_a_copy_on_the_cpu():
+    if "CUDAExecutionProvider" in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip("needs a build without CUDA")
+    value = dlbridge.convert(busy_tensor(Stream()), "onnxruntime")
+    assert (value.device_name(), value.numpy().tobytes()) == ("cpu", filled(NEW))
+    with pytest.raises(BufferError, match="device="):
+        dlbridge.convert([1], "onnxruntime", device="cuda")
+
+
 def test_the_host_waits_before_it_overwrites_a_pinned_source():
     pinned = dlbridge.empty(SIZE, "uint8", pinned=True).fill(NEW)
     there = pinned.to("cuda", stream=Stream().delay())
