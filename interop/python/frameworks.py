@@ -435,6 +435,12 @@ SOURCES = [DlBridge(), *TARGETS]
 
 
 def usable(frameworks):
-    """Those that are installed. MegEngine brings a pyarrow that is older than DLPack support."""
-    found = [framework for framework in frameworks if is_installed(framework.name)]
-    return [f for f in found if f.name != "pyarrow" or hasattr(f.module.Array, "from_dlpack")]
+    """Those that are installed. An older Python can have versions from before DLPack support."""
+    importers = {"pyarrow": "Array", "onnxruntime": "OrtValue"}
+
+    def has_dlpack(f):
+        return f.name not in importers or hasattr(
+            getattr(f.module, importers[f.name]), "from_dlpack"
+        )
+
+    return [f for f in frameworks if is_installed(f.name) and has_dlpack(f)]

@@ -167,7 +167,7 @@ class TestMxNet:
 class TestOnnxRuntime:
     @pytest.fixture
     def session(self):
-        pytest.importorskip("onnxruntime")
+        pytest.importorskip("onnxruntime", minversion="1.32")
         return cast_session(FLOAT)
 
     def test_a_session_reads_and_writes_torchs_memory(self, session, torch):

@@ -189,7 +189,8 @@ def test_a_name_that_could_be_registered_still_can():
 
 @pytest.mark.parametrize("name", ["onnxruntime", "mlx"])
 def test_a_later_profile_can_be_replaced(name):
-    pytest.importorskip(name)
+    if name not in [target.name for target in usable(TARGETS)]:
+        pytest.skip(f"needs {name}")
     program = f"""
         import dlbridge
         kind = type(example := dlbridge.convert([1], "{name}"))
