@@ -5,6 +5,7 @@ from pathlib import Path
 
 import batches
 import chart
+import columns
 import copies
 import exchange
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 
 import dlbridge
 
-PARTS = ["exchange", "existing", "allocating", "sizes", "batches"]
+PARTS = ["exchange", "existing", "allocating", "sizes", "batches", "columns"]
 
 
 def main() -> None:
@@ -41,6 +42,8 @@ def main() -> None:
         copies.run_sizes(largest, seconds)
     if "batches" in options.only:
         batches.run(seconds, options.smoke)
+    if "columns" in options.only:
+        columns.run(seconds, options.smoke)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,12 @@ def test_workers_collate_images(torch):
     assert "(32, 3, 224, 224), (6, 3, 224, 224)] agree" in run_example("collate_images.py")
 
 
+def test_parquet_embeddings(torch, capsys):
+    pytest.importorskip("pyarrow", minversion="27")
+    runpy.run_path(str(ROOT / "examples/parquet_embeddings.py"), run_name="__main__")
+    assert "several chunks" in capsys.readouterr().out
+
+
 def test_benchmarks_run(torch, tmp_path):
     pytest.importorskip("matplotlib")
     chart = tmp_path / "chart.svg"

@@ -21,7 +21,7 @@ pub(crate) use cast::check_cast;
 pub use compare::Tolerance;
 #[cfg(feature = "extension")]
 pub(crate) use compare::allclose;
-#[cfg(feature = "extension")]
+#[cfg(feature = "python")]
 pub(crate) use concat::Join;
 pub use host::{num_threads, set_num_threads};
 #[cfg(feature = "extension")]
