@@ -57,11 +57,14 @@ def test_packed_parts_that_meet_inside_a_byte(axis):
     assert_same(joined.astype("int8"), np.stack(parts, axis))
 
 
-def test_into_shared_memory():
-    images = views(9, (6, 8, 3))
-    batch = dlbridge.empty((9, 3, 6, 8), shared=True)
-    dlbridge.stack(images, out=batch.permute(0, 2, 3, 1))
-    assert_same(batch, np.stack(images).transpose(0, 3, 1, 2).astype(np.float32))
+@pytest.mark.parametrize("side", [6, 301])
+def test_into_shared_memory(side):
+    images = views(9, (side, side, 3))
+    batch = dlbridge.zeros((10, 3, side, side), shared=True)
+    batch[0, 0, 0, 0] = 7
+    dlbridge.stack(images, out=batch[1:].permute(0, 2, 3, 1))
+    assert_same(batch[1:], np.stack(images).transpose(0, 3, 1, 2).astype(np.float32))
+    assert np.asarray(batch[0]).sum() == 7
 
 
 @pytest.mark.parametrize(("ours", "theirs"), JOINS)

@@ -223,6 +223,7 @@ impl<'a> Join<'a> {
         unsafe {
             if are_parts_on_host && is_on_host(whole.tensor) {
                 whole.tensor.require_host()?;
+                whole.prepare_to_write();
                 parts.iter().try_for_each(|(part, _)| part.require_host())?;
                 host::copy_each(&self.places(whole, &strides, parts), simd::Simd::detect())
             } else if are_parts_on_host

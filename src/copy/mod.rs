@@ -41,6 +41,7 @@ unsafe fn transfer(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     check_cast(src.dtype(), dst.dtype())?;
     dst.tensor.require_reachable()?;
     src.tensor.require_reachable()?;
+    dst.prepare_to_write();
     // SAFETY: the caller may write `dst`, and each way is taken for its own devices.
     Ordered::new(Some(dst.tensor), [src.tensor], Device::CPU)?.run(|| unsafe {
         if device::is_involved(dst.tensor.device(), src.tensor.device()) {

@@ -79,6 +79,18 @@ impl<'a> Region<'a> {
         at((self.offset + low) * step)..at(end + 7)
     }
 
+    /// Readies memory on the host for being written whole.
+    #[inline]
+    pub(super) fn prepare_to_write(self) {
+        #[cfg(target_os = "linux")]
+        if let Some(segment) = self.tensor.block.typed_owner::<crate::storage::Segment>()
+            && !self.layout.is_empty()
+            && self.layout.is_dense()
+        {
+            segment.prepare_to_write(self.addresses());
+        }
+    }
+
     /// Whether two non-empty regions may have a byte in common.
     pub(super) fn may_overlap(self, other: Self) -> bool {
         let theirs = other.addresses();

@@ -9,7 +9,7 @@ use crate::{Device, Error, ErrorKind, Result};
 /// What DLPack asks of a data pointer.
 pub(crate) const DEFAULT_ALIGNMENT: usize = 256;
 
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// What new memory holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

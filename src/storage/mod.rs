@@ -2,6 +2,8 @@
 
 mod block;
 mod heap;
+#[cfg(target_os = "linux")]
+mod mapping;
 #[cfg(all(test, loom))]
 mod models;
 mod owner;

@@ -5,14 +5,15 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 use rustix::io::Errno;
 
+use super::mapping::Mapping;
 use super::try_with_capacity;
 use crate::process_local::ProcessLocal;
 use crate::{Device, Error, ErrorKind, Result};
@@ -21,7 +22,7 @@ pub(crate) struct Segment(Arc<Mapped>);
 
 struct Mapped {
     file: File,
-    mapping: MmapRaw,
+    mapping: Mapping,
     /// The file's device and inode, which all mappings of it have in common.
     identity: (u64, u64),
     /// Its place among the opened mappings, if it is one.
@@ -105,16 +106,20 @@ impl Segment {
             ));
         }
         let metadata = file.metadata().map_err(|error| failure("fstat", 0, error))?;
-        let options = MmapOptions::new();
+        let len = metadata.len() as usize;
         let mapping =
-            if readonly { options.map_raw_read_only(&file) } else { options.map_raw(&file) };
-        let mapping = mapping.map_err(|error| failure("mmap", metadata.len() as usize, error))?;
+            Mapping::new(&file, len, readonly).map_err(|error| failure("mmap", len, error))?;
         let identity = (metadata.dev(), metadata.ino());
         Ok(Self(Arc::new(Mapped { file, mapping, identity, key })))
     }
 
     pub(crate) fn data(&self) -> *mut u8 {
-        self.0.mapping.as_mut_ptr()
+        self.0.mapping.data()
+    }
+
+    /// Speeds up the first write to `addresses`, which is to fill them.
+    pub(crate) fn prepare_to_write(&self, addresses: Range<usize>) {
+        self.0.mapping.prepare_to_write(addresses);
     }
 
     pub(crate) fn len(&self) -> usize {
