@@ -90,7 +90,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(PYTHON) -m mypy.stubtest dlbridge
+	$(PYTHON) -m mypy.stubtest dlbridge._native
 
 test-rust:
 	cargo test --locked --features "$(TEST_FEATURES)"

@@ -8,12 +8,13 @@ import chart
 import columns
 import copies
 import exchange
+import gradients
 import numpy as np
 import torch
 
 import dlbridge
 
-PARTS = ["exchange", "existing", "allocating", "sizes", "batches", "columns"]
+PARTS = ["exchange", "existing", "allocating", "sizes", "batches", "columns", "gradients"]
 
 
 def main() -> None:
@@ -44,6 +45,8 @@ def main() -> None:
         batches.run(seconds, options.smoke)
     if "columns" in options.only:
         columns.run(seconds, options.smoke)
+    if "gradients" in options.only:
+        gradients.run(seconds, options.smoke)
 
 
 if __name__ == "__main__":

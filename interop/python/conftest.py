@@ -9,7 +9,7 @@ ENVIRONMENTS = {
     " pandas polars h5py onnxruntime matplotlib huggingface_hub safetensors",
     "mxnet": "numpy mxnet dgl torch",
     "old-torch": "numpy ml_dtypes torch",
-    "tensorflow": "numpy ml_dtypes tensorflow",
+    "tensorflow": "numpy ml_dtypes tensorflow jax",
     "megengine": "numpy megengine megenginelite",
 }
 

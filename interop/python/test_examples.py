@@ -16,7 +16,9 @@ def test_demo_shows_one_address(torch, capsys):
 
 
 def run_example(name):
-    return subprocess.check_output([sys.executable, ROOT / "examples" / name], text=True)
+    return subprocess.check_output(
+        [sys.executable, ROOT / "examples" / name], text=True, timeout=900
+    )
 
 
 def test_a_checkpoint_goes_to_jax_and_back(torch, jax):
@@ -26,6 +28,15 @@ def test_a_checkpoint_goes_to_jax_and_back(torch, jax):
 
 def test_workers_collate_images(torch):
     assert "(32, 3, 224, 224), (6, 3, 224, 224)] agree" in run_example("collate_images.py")
+
+
+@pytest.mark.parametrize("name", ["train_with_jax_loss.py", "train_torch_in_jax.py"])
+def test_training_across_torch_and_jax(torch, jax, name):
+    assert "as its twin's does" in run_example(name)
+
+
+def test_a_graph_network_on_mxnet_calls_torch(torch, mxnet, dgl):
+    assert "as its twin's does" in run_example("train_graph_on_mxnet.py")
 
 
 def test_parquet_embeddings(torch, capsys):

@@ -32,6 +32,7 @@ from ._native import _AxisError as _AxisError
 from ._native import _NotAProducerError as _NotAProducerError
 from ._native import _NotInPlaceError as _NotInPlaceError
 from ._tree import convert_tree
+from ._wrap import wrap
 
 __all__ = [
     "CopyRequiredError",
@@ -57,6 +58,7 @@ __all__ = [
     "release_cached_memory",
     "set_num_threads",
     "stack",
+    "wrap",
     "zeros",
 ]
 

@@ -3,13 +3,15 @@
 import copy as _copy
 import dataclasses
 from collections import UserDict, UserList
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from ._native import _Converter, _is_tensor
 
-_LEAF_TYPES = frozenset([bool, int, float, complex, str, bytes, type(None)])
+PLAIN_TYPES = frozenset([bool, int, float, complex, str, bytes, type(None)])
+# Our own exceptions keep their message without its operation here.
+_CAUSE = "_dlbridge_cause"
 
 
 class _Field(str):
@@ -34,6 +36,10 @@ def _rebuilt(node: Any, keys: Iterable[Any], values: list[Any]) -> Any:
     """A container like `node` with other values. A copy keeps what else it holds, such as the
     metadata of torch's state dicts, and does not run a dataclass's initialiser again."""
     kind = type(node)
+    if kind is list:
+        return values
+    if kind is dict:
+        return dict(zip(keys, values, strict=True))
     if isinstance(node, tuple):
         return kind._make(values) if hasattr(kind, "_make") else kind(values)
     items = zip(keys, values, strict=True)
@@ -58,76 +64,127 @@ def _rebuilt(node: Any, keys: Iterable[Any], values: list[Any]) -> Any:
     return kind(dict(zip(keys, values, strict=True)) if isinstance(node, Mapping) else values)
 
 
+def _path(root: str, keys: Iterable[Any]) -> str:
+    return root + "".join(f".{key}" if isinstance(key, _Field) else f"[{key!r}]" for key in keys)
+
+
+def name_place(error: Exception, operation: str, path: str) -> None:
+    """Makes `error` say where it arose. One that is not ours keeps its message, and gets a note."""
+    if cause := getattr(error, _CAUSE, None):
+        error.args = (f"{operation}: at {path}: {cause}",)
+    else:
+        vars(error).setdefault("__notes__", []).append(f"in {operation}, at {path}")
+
+
 class _Walk:
-    def __init__(
-        self, change: Callable[[Any], Any], is_leaf: Callable[[Any], bool], root: str
-    ) -> None:
-        self.change, self.is_leaf, self.root = change, is_leaf, root
+    """Rebuilds a tree with `change` applied to each leaf. A container without any stays itself."""
+
+    def __init__(self, change: Callable[[Any], Any], is_leaf: Callable[[Any], bool]) -> None:
+        self.change, self.is_leaf = change, is_leaf
+        self.root = ""
         self.keys: list[Any] = []
-        # By id. Each node is kept beside its result, so that no other gets its id.
-        self.done: dict[int, tuple[Any, Any]] = {}
+        # Of the containers that lead to the current node, by id.
         self.depths: dict[int, int] = {}
 
-    def path(self, depth: int | None = None) -> str:
-        steps = (f".{k}" if isinstance(k, _Field) else f"[{k!r}]" for k in self.keys[:depth])
-        return self.root + "".join(steps)
+    def run(self, tree: Any, operation: str, root: str) -> Any:
+        self.root = root
+        try:
+            return self.visit(tree)
+        except Exception as error:
+            if not isinstance(error, RecursionError):
+                name_place(error, operation, _path(root, self.keys))
+            raise
 
     def visit(self, node: Any) -> Any:
-        if type(node) in _LEAF_TYPES:
+        if type(node) in PLAIN_TYPES:
             return node
-        if id(node) not in self.done:
-            result = self.change(node) if self.is_leaf(node) else self.visit_children(node)
-            self.done[id(node)] = node, result
-        return self.done[id(node)][1]
-
-    def visit_children(self, node: Any) -> Any:
+        if self.is_leaf(node):
+            return self.change(node)
         children = _children(node)
         if children is None:
             return node
         if id(node) in self.depths:
-            error = ValueError()
-            ancestor = self.path(self.depths[id(node)])
+            error, ancestor = ValueError(), _path(self.root, self.keys[: self.depths[id(node)]])
             vars(error)[_CAUSE] = f"this is {ancestor} again; break the cycle, or pass its parts"
             raise error
-        self.depths[id(node)], values = len(self.keys), []
+        self.depths[id(node)], values, is_same = len(self.keys), [], True
         for key, child in children:
             self.keys.append(key)
             values.append(self.visit(child))
             self.keys.pop()
-        if type(node) is list:
-            return values
-        is_same = all(new is old for new, (_, old) in zip(values, children, strict=True))
-        if is_same and type(node) is not dict:
+            is_same &= values[-1] is child
+        del self.depths[id(node)]
+        return node if is_same else _rebuilt(node, [key for key, _ in children], values)
+
+
+class _WalkOnce(_Walk):
+    """What occurs twice in the tree is visited once, and is one object in the result too."""
+
+    def __init__(self, change: Callable[[Any], Any]) -> None:
+        super().__init__(change, _is_tensor)
+        # By id. Each node is kept beside its result, so that no other gets its id.
+        self.done: dict[int, tuple[Any, Any]] = {}
+
+    def visit(self, node: Any) -> Any:
+        if type(node) in PLAIN_TYPES:
             return node
-        return _rebuilt(node, [key for key, _ in children], values)
+        if id(node) not in self.done:
+            result = super().visit(node)
+            # Changing the result should not change the original.
+            is_shared = result is node and type(node) in (list, dict)
+            self.done[id(node)] = node, result.copy() if is_shared else result
+        return self.done[id(node)][1]
 
 
-# Our own exceptions keep their message without its operation here.
-_CAUSE = "_dlbridge_cause"
+class Slot(int):
+    """Stands in a tree for the leaf at this position."""
 
 
-def map_tensors(
-    change: Callable[[Any], Any],
-    tree: Any,
-    operation: str,
-    root: str,
-    is_leaf: Callable[[Any], bool] = _is_tensor,
-) -> Any:
-    """`tree` with `change` applied once to each tensor. An error names its path from `root`."""
-    walk = _Walk(change, is_leaf, root)
+class Outline:
+    """A tree without its leaves."""
+
+    def __init__(self, skeleton: Any, keys: list[tuple[Any, ...]], root: str) -> None:
+        self.skeleton, self._keys, self._root = skeleton, keys, root
+
+    def path(self, position: int) -> str:
+        return _path(self._root, self._keys[position])
+
+    def filled(self, leaves: Sequence[Any]) -> Any:
+        if type(self.skeleton) is Slot:
+            return leaves[0]
+        walk = _Walk(leaves.__getitem__, lambda node: type(node) is Slot)
+        return walk.visit(self.skeleton)
+
+
+class Positional(Outline):
+    """The arguments of a call that has only tensors, by position. Most calls are such."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__((tuple(map(Slot, range(count))), {}), [(0, at) for at in range(count)], "")
+
+    def filled(self, leaves: Sequence[Any]) -> Any:
+        return leaves, {}
+
+
+def flatten(
+    tree: Any, is_leaf: Callable[[Any], bool], operation: str, root: str
+) -> tuple[list[Any], Outline]:
+    if is_leaf(tree):
+        return [tree], Outline(Slot(0), [()], root)
+    leaves: list[Any] = []
+    keys: list[tuple[Any, ...]] = []
+
+    def take(leaf: Any) -> Slot:
+        leaves.append(leaf)
+        keys.append(tuple(walk.keys))
+        return Slot(len(leaves) - 1)
+
+    walk = _Walk(take, is_leaf)
     try:
-        return walk.visit(tree)
-    except RecursionError:
-        raise
-    except Exception as error:
-        if cause := getattr(error, _CAUSE, None):
-            error.args = (f"{operation}: at {walk.path()}: {cause}",)
-        else:
-            vars(error).setdefault("__notes__", []).append(f"in {operation}, at {walk.path()}")
-        raise
+        return leaves, Outline(walk.run(tree, operation, root), keys, root)
     finally:
-        # A traceback would keep the results.
-        walk.done.clear()
+        # The two refer to each other, which would keep the leaves until a collection.
+        del walk.change
 
 
 def convert_tree(
@@ -153,4 +210,4 @@ def convert_tree(
     ('float16', 'int64')
     """
     converter = _Converter(to, like, floats, device, copy, contiguous, narrow)
-    return map_tensors(converter, tree, "convert_tree", "tree")
+    return _WalkOnce(converter).run(tree, "convert_tree", "tree")

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyTuple};
 
 use super::immutable;
@@ -48,6 +50,17 @@ pub(super) static PROFILE: Profile = Profile {
 };
 
 fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
+    // It would hand -1 to the driver as a stream.
+    let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
+    match origin.take_by_dlpack(array, Options { stream, ..Options::default() }) {
+        Ok(source) if !source.dtype().is_packed() => immutable::source(array.py(), source.tensor),
+        exported => take_unusual(array, exported),
+    }
+}
+
+/// Names what JAX would not export, or gets round that.
+#[cold]
+fn take_unusual(array: &Bound<'_, PyAny>, exported: PyResult<Source>) -> PyResult<Source> {
     if array.call_method0("is_deleted")?.is_truthy()? {
         return Err(refusal("the JAX array was deleted or donated; pass one that has data"));
     }
@@ -67,10 +80,7 @@ fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult
             numpy::take_method_result(array, "__array__")?.copied("JAX cannot export this dtype")
         );
     }
-    // It would hand -1 to the driver as a stream.
-    let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
-    let source = origin.take_by_dlpack(array, Options { stream, ..Options::default() })?;
-    immutable::source(array.py(), source.tensor)
+    immutable::source(array.py(), exported?.tensor)
 }
 
 fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
@@ -87,15 +97,20 @@ fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
 
 /// JAX's own object for the first device of an array. A traced value has none.
 fn first_device<'py>(array: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
-    let devices = array.getattr("sharding").ok()?.getattr("addressable_devices").ok()?;
-    let by_id = |device: &Bound<'py, PyAny>| device.getattr("id").ok()?.extract::<i64>().ok();
+    let py = array.py();
+    let sharding = array.getattr(intern!(py, "sharding")).ok()?;
+    let devices = sharding.getattr(intern!(py, "addressable_devices")).ok()?;
+    let by_id =
+        |device: &Bound<'py, PyAny>| device.getattr(intern!(py, "id")).ok()?.extract::<i64>().ok();
     devices.try_iter().ok()?.flatten().min_by_key(by_id)
 }
 
 fn device_of(array: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
     match first_device(array) {
         None => Ok(None),
-        Some(device) if device.getattr("platform")?.eq("cpu")? => Ok(Some(Device::CPU)),
+        Some(device) if device.getattr(intern!(device.py(), "platform"))?.eq("cpu")? => {
+            Ok(Some(Device::CPU))
+        }
         Some(_) => dlpack::device_of(&array.call_method1("addressable_data", (0,))?),
     }
 }
@@ -106,8 +121,8 @@ fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     let mut producer = immutable::lend(parcel)?.into_object(Audience::TrustedFramework)?;
     // JAX can divide the CPU into several devices. Its own `device=` would copy between them.
     if let Some(device) = like
-        && device.getattr("platform")?.eq("cpu")?
-        && let index @ 1.. = device.getattr("local_hardware_id")?.extract::<u32>()?
+        && device.getattr(intern!(device.py(), "platform"))?.eq("cpu")?
+        && let index @ 1.. = device.getattr(intern!(py, "local_hardware_id"))?.extract::<u32>()?
     {
         let pair = PyTuple::new(py, [DeviceKind::Cpu as u32, index])?;
         let tell_device =
@@ -120,5 +135,6 @@ fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
             Some(&methods.into_py_dict(py)?),
         )?;
     }
-    py.import("jax.dlpack")?.call_method1("from_dlpack", (producer,))
+    static FROM_DLPACK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    FROM_DLPACK.import(py, "jax.dlpack", "from_dlpack")?.call1((producer,))
 }

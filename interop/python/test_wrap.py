@@ -1,0 +1,276 @@
+"""wrap, between each two frameworks that are installed."""
+
+import doctest
+import gc
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from autograds import AUTOGRADS, in_float64
+from support import run_python
+
+import dlbridge
+from dlbridge import wrap
+
+X, W = np.random.default_rng(0).normal(size=(2, 3, 4))
+POSITIONS = np.int32([2, 0, 2])
+PAIRS = list(itertools.permutations(AUTOGRADS, 2))
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with in_float64():
+        yield
+
+
+@pytest.fixture(params=PAIRS, ids=lambda pair: f"{pair[0].name} calls {pair[1].name}")
+def pair(request):
+    return [kind() for kind in request.param]
+
+
+@pytest.fixture(params=AUTOGRADS, ids=lambda kind: kind.name)
+def caller(request):
+    return request.param()
+
+
+def assert_like_native(pair, make_function, loss, *values):
+    """The gradients of `loss(ops, function, *arrays)` do not depend on where the function runs."""
+    caller, inside = pair
+    functions = make_function(caller), wrap(make_function(inside), inside.name)
+    expected, found = (
+        caller.gradients(lambda *arrays, f=f: loss(caller.ops, f, *arrays), *values)
+        for f in functions
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
+def test_nested_and_keyword_arguments_with_integers_and_an_unused_output(pair):
+    def make(side):
+        def function(inputs, *, positions, scale, label):
+            x, w = inputs["x"], inputs["w"][0]
+            rows = side.take(side.ops.exp(x * w), positions) * scale
+            return {"rows": rows, "rest": (side.ops.sin(w), positions + 1, label)}
+
+        return function
+
+    def loss(ops, function, x, w):
+        positions = pair[0].array(POSITIONS)
+        result = function({"x": x, "w": [w]}, positions=positions, scale=2.0, label="kept")
+        assert result["rest"][2] == "kept"
+        return ops.sum(ops.sin(pair[0].take(result["rows"], result["rest"][1] - 1)))
+
+    assert_like_native(pair, make, loss, X, W)
+
+
+FUNCTIONS = {
+    "identity": lambda side: lambda x, w: (x, w),
+    "one result twice": lambda side: lambda x, w: (x * w,) * 2,
+    "an unused input": lambda side: lambda x, w: (side.ops.exp(x), x),
+    "one gradient for both": lambda side: lambda x, w: (x + w, x + w),
+    "scalars": lambda side: lambda x, w: (side.ops.sum(x * w), side.ops.sum(w)),
+    "a constant": lambda side: lambda x, w: (side.array(W), x * w),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("seeds", ["broadcast", "dense"])
+def test_gradients(pair, name, seeds):
+    def loss(ops, function, x, w):
+        first, second = function(x * 2, w)
+        return ops.sum(first) + ops.sum(second if seeds == "broadcast" else second * first * x)
+
+    assert_like_native(pair, FUNCTIONS[name], loss, X, W)
+
+
+def test_a_constant_before_a_variable_and_of_another_dtype(pair):
+    def loss(ops, function, w):
+        return ops.sum(function(pair[0].array(np.float32(X)), w, pair[0].array(X))[1])
+
+    assert_like_native(pair, lambda side: lambda x, w, y: (x * 2, w * w * y), loss, W)
+
+
+def test_transposed_inputs_and_gradients(pair):
+    def loss(ops, function, x):
+        flip = ops.transpose if pair[0].name != "torch" else lambda each: each.T
+        return ops.sum(flip(function(flip(x))) * pair[0].array(W))
+
+    assert_like_native(pair, lambda side: side.ops.exp, loss, X)
+
+
+def test_complex_numbers_keep_each_frameworks_convention(pair):
+    if "mxnet" in [side.name for side in pair]:
+        pytest.skip("MXNet has no complex numbers")
+
+    def loss(ops, function, z):
+        return ops.sum(ops.real(function(z) * pair[0].array(W + 2j)))
+
+    assert_like_native(pair, lambda side: lambda z: side.ops.exp(z) * z, loss, X + 1j * W)
+
+
+def test_a_numpy_argument_may_be_refilled_before_the_backward_pass(pair):
+    caller, inside = pair
+    constant = np.asarray(dlbridge.asarray(W, copy=True))
+
+    def loss(x):
+        product = wrap(lambda x, w: x * w, inside.name)(x, constant)
+        constant[:] = 0
+        return caller.ops.sum(product)
+
+    np.testing.assert_allclose(caller.gradients(loss, X)[0], W)
+
+
+def test_without_a_gradient_memory_is_shared_both_ways(pair):
+    caller, inside = pair
+    x, seen = dlbridge.convert(dlbridge.asarray(X, copy=True), caller.name), []
+
+    def function(x):
+        y = inside.ops.exp(x)
+        seen.extend(dlbridge.from_dlpack(each).data_ptr for each in (x, y))
+        return y
+
+    y = wrap(function, inside.name)(x)
+    assert type(y) is type(x)
+    assert seen == [dlbridge.from_dlpack(each).data_ptr for each in (x, y)]
+
+
+def test_second_order_is_an_error(pair):
+    caller, inside = pair
+    function = wrap(inside.ops.sin, inside.name, returns=X)
+    with pytest.raises(Exception, match=r"first-order|JVP|non-differentiable"):
+        caller.second_order(lambda x: caller.ops.sum(function(x)), X)
+
+
+def test_no_gradient_flows_through_numpy(caller):
+    function = wrap(np.sin, "numpy")
+    np.testing.assert_allclose(caller.numpy(function(caller.array(X))), np.sin(X))
+    with pytest.raises(RuntimeError, match=r"no gradient can flow|CustomFunctionBackward"):
+        caller.gradients(lambda x: caller.ops.sum(function(x) + x), X)
+
+
+def test_numpys_scalars_are_results_too(caller):
+    total = wrap(np.sum, "numpy")(caller.array(X))
+    assert dlbridge.framework_of(total) == caller.name
+    assert caller.numpy(total).item() == pytest.approx(X.sum())
+
+
+def test_a_call_within_one_framework_is_a_plain_one(caller):
+    function = wrap(lambda x, w: x * w, caller.name)
+    np.testing.assert_allclose(caller.gradients(lambda x: caller.ops.sum(function(x, W)), X)[0], W)
+
+
+def test_numpy_calls(caller):
+    result = wrap(caller.ops.exp, caller.name)(X)
+    assert type(result) is np.ndarray
+    np.testing.assert_allclose(result, np.exp(X))
+
+
+def test_two_frameworks_in_one_call(pair):
+    first, second = (side.array(X) for side in pair)
+    names = [side.name for side in pair]
+    with pytest.raises(TypeError, match=rf"args\[1\] is of {names[0]} and kwargs.* of {names[1]}"):
+        wrap(lambda *args, **kwargs: None, "numpy")(X, first, more=[second])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_step_leaves_nothing_behind(pair):
+    caller, inside = pair
+    wrapped, large = wrap(inside.ops.exp, inside.name), np.ones(100_000)
+
+    def held_after(steps):
+        for _ in range(steps):
+            caller.gradients(lambda x: caller.ops.sum(wrapped(x)), large)
+        gc.collect()
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return pages << 12, len(gc.get_objects())
+
+    before, after = held_after(100), held_after(300)
+    assert after[0] - before[0] < 50 * large.nbytes
+    assert after[1] - before[1] < 150
+
+
+def test_other_arguments_are_passed_as_they_are():
+    log = []
+    assert wrap(lambda x, log: log.append(type(x)), "dlbridge")(X, log) is None
+    assert log == [dlbridge.Tensor]
+    assert wrap(max, "numpy")(1, 2) == 2
+
+
+def test_errors_name_the_place():
+    with pytest.raises(BufferError, match=r"wrap: at kwargs\['x'\]\[0\]: .*string"):
+        wrap(lambda x: x, "dlbridge")(x=[np.array(["a"])])
+    with pytest.raises(ValueError, match="wrap: there is no target"):
+        wrap(abs, "nowhere")
+    with pytest.raises(TypeError, match="pass a function first"):
+        wrap("torch", abs)
+
+
+def test_wrapping_imports_no_framework():
+    program = """
+        import sys, dlbridge
+        for name in "torch", "jax", "mxnet", "tensorflow":
+            dlbridge.wrap(abs, name)
+        print({"torch", "jax", "mxnet", "tensorflow", "numpy"} & set(sys.modules))
+    """
+    assert run_python(program) == "set()"
+
+
+def test_the_docstring():
+    assert doctest.testmod(dlbridge._wrap) == (0, 2)
+
+
+class TestMXNet:
+    @pytest.mark.parametrize("written", [0, 1])
+    def test_writes_before_the_backward_pass_do_not_reach_it(self, mxnet, torch, written):
+        x = mxnet.nd.array(X)
+        x.attach_grad()
+        with mxnet.autograd.record():
+            y = wrap(lambda x: x.exp() * x, "torch")(x)
+        (x, y)[written][:] = 0
+        y.backward()
+        np.testing.assert_allclose(x.grad.asnumpy(), np.exp(X) * (X + 1), rtol=1e-4)
+
+    def test_numpy_style_arrays(self, mxnet, torch):
+        with mxnet.util.np_shape(True), mxnet.util.np_array(True):
+            x = mxnet.np.array(X)
+            x.attach_grad()
+            with mxnet.autograd.record():
+                total = wrap(lambda x: x.sin().sum(), "torch")(x)
+            assert (type(total), total.shape) == (type(x), ())
+            total.backward()
+            np.testing.assert_allclose(x.grad.asnumpy(), np.cos(X), rtol=1e-5)
+
+
+class TestTensorFlow:
+    def test_forward_mode_is_an_error(self, tensorflow, jax):
+        x = tensorflow.constant(X)
+        with (
+            pytest.raises(RuntimeError, match="reverse-mode"),
+            tensorflow.autodiff.ForwardAccumulator(x, x),
+        ):
+            wrap(jax.numpy.sin, "jax")(x)
+
+    def test_a_variable_may_be_assigned_before_the_backward_pass(self, tensorflow, jax):
+        x = tensorflow.Variable(X)
+        with tensorflow.GradientTape() as tape:
+            y = wrap(lambda x: x * x, "jax")(x)
+        x.assign_add(W)
+        np.testing.assert_allclose(tape.gradient(y, x), 2 * X)
+
+    def test_a_graph_calls_it_through_py_function(self, tensorflow, jax):
+        sin, x = wrap(jax.numpy.sin, "jax"), tensorflow.constant(np.float32(X))
+
+        @tensorflow.function
+        def gradient(x):
+            with tensorflow.GradientTape() as tape:
+                tape.watch(x)
+                y = tensorflow.py_function(sin, [x], x.dtype)
+            return tape.gradient(y, x)
+
+        np.testing.assert_allclose(gradient(x), np.cos(X), rtol=1e-5)
+        with pytest.raises(BufferError, match="py_function"):
+            tensorflow.function(sin, autograph=False)(x)

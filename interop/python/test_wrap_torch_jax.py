@@ -1,0 +1,254 @@
+"""wrap under torch's in-place checks and compiler, and under JAX's transformations."""
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import dlbridge
+from dlbridge import wrap
+
+torch = pytest.importorskip("torch")
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+X, W = np.random.default_rng(0).normal(size=(2, 3, 4))
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def leaf(values=X):
+    return torch.tensor(values, requires_grad=True)
+
+
+def address(array):
+    return dlbridge.from_dlpack(array.detach() if torch.is_tensor(array) else array).data_ptr
+
+
+class TestFromTorch:
+    def test_gradcheck(self):
+        function = wrap(lambda x, w: (jnp.tanh(x @ w.T), jnp.exp(w).T, x.argmax(0)), "jax")
+        assert torch.autograd.gradcheck(function, (leaf(), leaf(W)))
+        assert torch.autograd.gradcheck(wrap(lambda z: z * z.conj() * z, "jax"), leaf(X + 1j * W))
+
+    @pytest.mark.parametrize("written", ["input", "result", "integers"])
+    def test_a_write_before_the_backward_pass_is_torchs_error(self, written):
+        x, positions = leaf() * 1, torch.tensor([1, 0])
+        y = wrap(lambda x, positions: jnp.exp(x[positions]), "jax")(x, positions)
+        {"input": x, "result": y, "integers": positions}[written].mul_(2)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+    def test_a_result_is_no_hidden_alias_of_an_input(self):
+        x = leaf()
+        wrap(lambda x: x, "jax")(x).detach().zero_()
+        assert_same(x.detach(), X)
+
+    def test_gradients_accumulate_apart(self):
+        x, w, add = leaf(), leaf(W), wrap(jnp.add, "jax")
+        for _ in range(2):
+            (add(x, w) * torch.tensor(W)).sum().backward()
+        assert_same(x.grad, 2 * W)
+        assert_same(w.grad, 2 * W)
+
+    def test_nothing_is_copied(self):
+        seen = {}
+
+        @jax.custom_vjp
+        def double(x):
+            return 2 * x
+
+        def forward(x):
+            seen["x"], seen["y"] = x, 2 * x
+            return seen["y"], None
+
+        def backward(_, seed):
+            seen["seed"], seen["gradient"] = seed, 2 * seed
+            return (seen["gradient"],)
+
+        double.defvjp(forward, backward)
+        x, seed = leaf(), torch.tensor(W)
+        y = wrap(double, "jax")(x)
+        (gradient,) = torch.autograd.grad(y, x, seed)
+        assert list(map(address, seen.values())) == list(map(address, [x, y, seed, gradient]))
+
+    def test_with_nothing_to_differentiate_nothing_is_traced(self):
+        is_traced = wrap(lambda x, w: [isinstance(v, jax.core.Tracer) for v in (x, w)], "jax")
+        assert is_traced(torch.tensor(X), torch.tensor(W)) == [False, False]
+        assert is_traced(torch.tensor(X), leaf()) == [False, True]
+        with torch.no_grad():
+            assert is_traced(leaf(), leaf()) == [False, False]
+
+    def test_the_graph_can_be_retained_and_is_otherwise_freed(self):
+        x = leaf()
+        total = wrap(lambda x: jnp.sin(x).sum(), "jax")(x)
+        total.backward(retain_graph=True)
+        total.backward()
+        np.testing.assert_allclose(x.grad, 2 * np.cos(X))
+        assert not hasattr(total.grad_fn, "pullback")
+        with pytest.raises(RuntimeError, match="a second time"):
+            total.backward()
+
+    def test_forward_mode_and_transforms_are_errors(self):
+        sin, x = wrap(jnp.sin, "jax"), torch.tensor(X)
+        forward_ad = torch.autograd.forward_ad
+        with forward_ad.dual_level(), pytest.raises(RuntimeError, match="reverse-mode"):
+            sin(forward_ad.make_dual(x, x))
+        for transformed in torch.func.vmap(sin), torch.func.grad(lambda x: sin(x).sum()):
+            with pytest.raises((BufferError, RuntimeError), match=r"vmap|functorch"):
+                transformed(x)
+
+    @pytest.mark.parametrize("reentrant", [False, True])
+    def test_checkpointing(self, reentrant):
+        x, sin = leaf(), wrap(jnp.sin, "jax")
+        torch.utils.checkpoint.checkpoint(sin, x, use_reentrant=reentrant).sum().backward()
+        np.testing.assert_allclose(x.grad, np.cos(X))
+
+    def test_compiled(self):
+        sin, x = wrap(jnp.sin, "jax"), leaf()
+        total = torch.compile(lambda x: (sin(x * 2) * 3).sum(), backend="aot_eager")(x)
+        total.backward()
+        assert total.item() == pytest.approx(3 * np.sin(2 * X).sum())
+        np.testing.assert_allclose(x.grad, 6 * np.cos(2 * X))
+
+    def test_labels_reach_jax_without_x64_and_doubles_do_not(self):
+        take = wrap(lambda x, labels: x[labels], "jax")
+        with jax.enable_x64(False):
+            assert take(torch.arange(3.0), torch.tensor([2])).tolist() == [2]
+            with pytest.raises(ValueError, match=r"at args\[1\]: 2147483648 does not fit"):
+                take(torch.arange(3.0), torch.tensor([2**31]))
+            with pytest.raises(BufferError, match=r"at args\[0\]: .*x64"):
+                take(torch.tensor(X), 0)
+
+
+def layer(ops):
+    return lambda x, w: (ops.tanh(x * w).sum(-1), (x * w).argmax(-1))
+
+
+def total(f):
+    return lambda x, w: (f(x, w)[0] ** 2).sum()
+
+
+TRANSFORMS = {
+    "jit": jax.jit,
+    "vmap": jax.vmap,
+    "vmap of one": lambda f: jax.vmap(f, (0, None)),
+    "jit of vmap of vmap": lambda f: jax.jit(jax.vmap(jax.vmap(f, (0, None)), (None, 0))),
+    "grad": lambda f: jax.grad(total(f), (0, 1)),
+    "jit of grad": lambda f: jax.jit(jax.value_and_grad(total(f), 1)),
+    "grad of jit": lambda f: jax.grad(total(jax.jit(f))),
+    "grad of vmap": lambda f: jax.grad(total(jax.vmap(f))),
+    "jit of vmap of grad": lambda f: jax.jit(jax.vmap(jax.grad(total(f), (0, 1)))),
+    "jacrev": lambda f: jax.jacrev(lambda x, w: f(x, w)[0]),
+    "jit of jacrev": lambda f: jax.jit(jax.jacrev(lambda x, w: f(x, w)[0])),
+    "grad of remat": lambda f: jax.grad(total(jax.checkpoint(f))),
+    "grad of scan": lambda f: jax.grad(
+        lambda x, w: jax.lax.scan(lambda c, row: (c * f(c, row)[0], None), x[0], w)[0].sum(), (0, 1)
+    ),
+}
+
+
+class TestFromJax:
+    @pytest.mark.parametrize("name", TRANSFORMS)
+    @pytest.mark.parametrize("has_x64", [False, True])
+    def test_transforms(self, name, has_x64):
+        with jax.enable_x64(has_x64):
+            found, expected = (
+                jax.tree.leaves(TRANSFORMS[name](f)(jnp.array(X), jnp.array(W)))
+                for f in (wrap(layer(torch), "torch"), layer(jnp))
+            )
+        for ours, theirs in zip(found, expected, strict=True):
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            np.testing.assert_allclose(ours, theirs, rtol=1e-10 if has_x64 else 1e-3, atol=1e-6)
+
+    @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+    def test_check_grads(self, transform):
+        from jax.test_util import check_grads
+
+        function = transform(wrap(lambda x, w: (torch.tanh(x @ w.T), w.exp().T), "torch"))
+        check_grads(lambda *v: function(*map(jnp.asarray, v)), (X, W), order=1, modes=["rev"])
+        complex_function = transform(wrap(lambda z: z * z.conj() * z, "torch"))
+        check_grads(lambda z: complex_function(jnp.asarray(z)), (X + 1j * W,), 1, modes=["rev"])
+
+    @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "bool", "uint8", "complex64"])
+    @pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+    def test_dtypes_and_shapes_under_jit(self, dtype, shape):
+        x = jnp.ones(shape, dtype)
+        assert_same(jax.jit(wrap(lambda x: (x * x).t(), "torch"))(x), np.asarray(x).T)
+
+    def test_forward_mode_is_an_error(self):
+        with pytest.raises(TypeError, match="forward-mode"):
+            jax.jacfwd(wrap(torch.sin, "torch"))(jnp.array(X))
+
+    def test_a_modules_parameters_are_constants(self):
+        module = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.LayerNorm(2)).double()
+        x, wrapped = leaf(), wrap(module, "torch")
+        (expected,) = torch.autograd.grad(module(x)[:, 0].sum(), x)
+        for transform in jax.jit, lambda f: f:
+            found = transform(jax.grad(lambda x: wrapped(x)[:, 0].sum()))(jnp.array(X))
+            np.testing.assert_allclose(found, expected, atol=1e-12)
+        assert all(each.grad is None for each in module.parameters())
+
+    def test_dropout_has_one_mask_in_both_passes(self):
+        dropout, x = wrap(torch.nn.Dropout(0.5), "torch"), jnp.ones(1000)
+
+        @jax.jit
+        def both(x):
+            y, pullback = jax.vjp(dropout, x)
+            return y, pullback(x)[0]
+
+        (first, gradient), (second, _) = both(x), both(x)
+        assert_same(gradient, np.asarray(first))
+        assert 0 < (first == second).sum() < 1000
+
+    def test_other_randomness_is_an_error_and_no_wrong_gradient(self):
+        noisy = wrap(lambda x: x * np.random.default_rng().normal(), "torch")
+        with pytest.raises(Exception, match="has changed when the function was run again"):
+            jax.jit(jax.grad(lambda x: noisy(x).sum()))(jnp.array(X)).block_until_ready()
+
+    def test_returns(self):
+        def function(x):
+            return {"sorted": np.sort(x, axis=None), "count": (x > 0).sum()}
+
+        def returns(x):
+            count = jax.ShapeDtypeStruct((), "int64")
+            return {"count": count, "sorted": jax.ShapeDtypeStruct((x.size,), x.dtype)}
+
+        for given in returns, returns(X):
+            result = jax.jit(wrap(function, "numpy", returns=given))(jnp.array(X))
+            assert_same(result["sorted"], np.sort(X, axis=None))
+            assert result["count"] == (X > 0).sum()
+
+    @pytest.mark.parametrize(
+        ("function", "inside", "returns", "message"),
+        [
+            (np.sin, "numpy", None, "numpy cannot tell; pass returns="),
+            (lambda x: x[x > 0], "torch", None, "failed without data"),
+            (np.sum, "numpy", X, r"result is float64 of shape \(\), not float64 of shape \(3, 4\)"),
+            (np.sin, "numpy", np.float32(X), "is float64 of shape"),
+            (np.sin, "numpy", (X, X), "has returned tensors at"),
+        ],
+    )
+    def test_shapes_that_are_unknown_or_wrong(self, function, inside, returns, message):
+        with pytest.raises(Exception, match=message):
+            jax.jit(wrap(function, inside, returns=returns))(jnp.array(X)).block_until_ready()
+
+    def test_a_write_to_jaxs_memory_is_reported(self):
+        with pytest.raises(RuntimeError, match="takes to be immutable"):
+            wrap(torch.relu_, "torch")(jnp.array(X))
+
+    def test_a_bare_vmap_is_compiled_once(self):
+        calls = []
+        function = wrap(lambda x: calls.append(type(x)) or x * 2, "torch")
+        for _ in range(3):
+            assert_same(jax.vmap(function)(jnp.array(X)), 2 * X)
+        assert len(calls) == 1 + 3 * len(X)
+
+    def test_compiled_code_lends_its_own_buffers(self):
+        seen, x = [], jnp.array(X)
+        function = wrap(lambda x: seen.append(x.data_ptr()) or x * 2, "torch", returns=X)
+        jax.jit(function)(x).block_until_ready()
+        assert seen == [x.unsafe_buffer_pointer()]

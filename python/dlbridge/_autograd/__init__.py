@@ -1,0 +1,12 @@
+"""What `wrap` needs of each framework's autograd. No file knows of another framework.
+
+For a function that is written in the framework:
+
+- `take_vjp(f, inputs)` gives the outputs of `f(inputs)` and their `Pullback`.
+- `call_plainly(f, inputs)` gives `f(inputs)` with nothing recorded.
+
+For a caller in the framework:
+
+- `attach(call, tensors)` gives the call's results and their outline, with its pullback as their
+  gradient wherever one could be asked for.
+"""

@@ -1,0 +1,175 @@
+"""One call of a wrapped function, on the side of the framework that it is written in."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from ._native import _is_tensor, convert, framework_of
+from ._tree import Outline, flatten, name_place
+
+Tensors = list[Any]
+# From a gradient for each result to one for each wanted input. None stands for zeros. For complex
+# numbers both are the conjugates of JAX's, as torch and TensorFlow have them.
+Pullback = Callable[[Tensors], Tensors]
+
+
+@functools.cache
+def is_inexact(dtype: object) -> bool:
+    """Of any framework's dtype. Only such tensors have gradients."""
+    return "float" in str(dtype) or "complex" in str(dtype)
+
+
+def give(
+    x: Any, to: Any = None, like: Any = None, copy: bool | None = None, lent: bool = False
+) -> Any:
+    """Integers lose nothing by a checked narrowing, and so labels can reach JAX. Floats would."""
+    narrow = not is_inexact(getattr(x, "dtype", "float"))
+    return convert(x, to, like=like, copy=copy, narrow=narrow, allow_readonly=lent)
+
+
+def _is_result(x: Any) -> bool:
+    # NumPy's reductions give scalars where all others give tensors.
+    return _is_tensor(x) or (framework_of(x) == "numpy" and x.dtype.kind not in "SU")
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    fn: Callable[..., Any]
+    inside: str | ModuleType
+    name: str
+    # The framework's file in `_autograd`, if it has one.
+    hooks: Callable[[], Any]
+    returns: Any
+
+
+class Results(NamedTuple):
+    """What the function has returned, in its own framework."""
+
+    leaves: Tensors
+    outline: Outline
+
+    def given_to(self, like: Any, copy: bool | None = None) -> Tensors:
+        given: Tensors = []
+        try:
+            for leaf in self.leaves:
+                given.append(give(leaf, like=like, copy=copy))
+        except Exception as error:
+            name_place(error, "wrap", self.outline.path(len(given)))
+            raise
+        return given
+
+
+class Call:
+    """A function and all its arguments but the caller's tensors, which its methods are given."""
+
+    def __init__(
+        self, function: Function, outline: Outline, constants: Tensors, are_lent: bool = False
+    ) -> None:
+        """`constants` has None for each of those tensors, and the NumPy arrays in between. Tensors
+        that compiled code lends are read-only, and are shared as its framework's arrays are."""
+        self.are_lent = are_lent
+        self.function, self.outline, self.constants = function, outline, constants
+        self.places = [at for at, constant in enumerate(constants) if constant is None]
+
+    def leaves_with(self, tensors: Sequence[Any]) -> Tensors:
+        if len(tensors) == len(self.constants):
+            return list(tensors)
+        leaves = self.constants.copy()
+        for at, tensor in zip(self.places, tensors, strict=True):
+            leaves[at] = tensor
+        return leaves
+
+    def take_in(
+        self, tensors: Sequence[Any], copy: bool | None = None, copy_constants: bool | None = None
+    ) -> Tensors:
+        given: Tensors = []
+        try:
+            for leaf, constant in zip(self.leaves_with(tensors), self.constants, strict=True):
+                copies = copy if constant is None else copy_constants
+                given.append(give(leaf, self.function.inside, copy=copies, lent=self.are_lent))
+        except Exception as error:
+            name_place(error, "wrap", self.path(len(given)))
+            raise
+        return given
+
+    def path(self, position: int) -> str:
+        path = self.outline.path(position)
+        return ("args" if path[1] == "0" else "kwargs") + path[3:]
+
+    def apply(self, leaves: Sequence[Any]) -> Any:
+        args, kwargs = self.outline.filled(leaves)
+        return self.function.fn(*args, **kwargs)
+
+    def results(self, leaves: Sequence[Any]) -> Results:
+        return Results(*flatten(self.apply(leaves), _is_result, "wrap", "result"))
+
+    def run(self, tensors: Sequence[Any], are_immutable: bool = False) -> Results:
+        """With no gradient to come."""
+        leaves, hooks = self.take_in(tensors), self.function.hooks()
+        results = hooks.call_plainly(self.results, leaves) if hooks else self.results(leaves)
+        if are_immutable:
+            self._refuse_writes(leaves)
+        return results
+
+    def differentiate(
+        self,
+        tensors: Sequence[Any],
+        wanted: Sequence[bool],
+        copy: bool | None = None,
+        are_immutable: bool = False,
+    ) -> tuple[Results, Pullback]:
+        """The pullback takes any framework's tensors, and gives those of the function's own."""
+        hooks, name = self.function.hooks(), self.function.name
+        if not hooks:
+            return self.run(tensors), functools.partial(_refuse_gradients, name)
+        # Nothing would tell us of a write to a NumPy array that the backward pass still needs.
+        leaves = self.take_in(tensors, copy, copy_constants=True)
+        places = [at for at, is_wanted in zip(self.places, wanted, strict=True) if is_wanted]
+        outlines = []
+
+        def on_inputs(inputs: Sequence[Any]) -> Tensors:
+            arguments = leaves.copy()
+            for at, value in zip(places, inputs, strict=True):
+                arguments[at] = value
+            outputs, outline = self.results(arguments)
+            outlines.append(outline)
+            return outputs
+
+        outputs, pullback = hooks.take_vjp(on_inputs, [leaves[at] for at in places])
+        if are_immutable:
+            self._refuse_writes(leaves)
+
+        def from_any(cotangents: Tensors) -> Tensors:
+            given = [
+                None if each is None or framework_of(output) != name else convert(each, like=output)
+                for each, output in zip(cotangents, outputs, strict=True)
+            ]
+            gradients: Tensors = pullback(given)
+            return gradients
+
+        return Results(outputs, outlines[0]), from_any
+
+    def _refuse_writes(self, leaves: Tensors) -> None:
+        was_written = getattr(self.function.hooks(), "was_written", lambda _: False)
+        for at in self.places:
+            if was_written(leaves[at]):
+                raise RuntimeError(
+                    f"wrap: at {self.path(at)}: the function has written to memory that its caller "
+                    "takes to be immutable; make it write to a clone"
+                )
+
+
+def _refuse_gradients(name: str, _cotangents: Tensors) -> Tensors:
+    raise RuntimeError(
+        f"wrap: no gradient can flow through a function of {name}; stop the gradient at its "
+        "arguments, or write it in torch, JAX, MXNet or TensorFlow"
+    )
+
+
+def refuse_order() -> RuntimeError:
+    return RuntimeError(
+        "wrap: only first-order, reverse-mode gradients flow through a wrapped function; take "
+        "any others inside it"
+    )

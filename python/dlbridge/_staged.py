@@ -1,0 +1,161 @@
+"""A call from compiled code, which needs its shapes in advance and can keep only arrays.
+
+So the backward pass runs the function again, with the random state that it had the first time.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._call import Call, Pullback, Results, Tensors, is_inexact
+from ._native import DType, array_equal, asarray, convert, explain
+from ._tree import PLAIN_TYPES, Outline, Slot, flatten
+
+
+def signature_of(call: Call) -> object:
+    """What is equal for calls that differ only in the caller's tensors, or None if unknown."""
+
+    def frozen(node: Any) -> object:
+        if type(node) in PLAIN_TYPES or type(node) is Slot:
+            return type(node), repr(node)
+        if type(node) in (tuple, list):
+            return type(node), *map(frozen, node)
+        if type(node) is dict:
+            return dict, *map(frozen, node.items())
+        raise TypeError
+
+    try:
+        is_all_traced = len(call.places) == len(call.constants)
+        return (call.function, frozen(call.outline.skeleton)) if is_all_traced else None
+    except TypeError:
+        return None
+
+
+def _is_spec(node: Any) -> bool:
+    return hasattr(node, "shape") and hasattr(node, "dtype")
+
+
+def _dtype_name(value: Any) -> str:
+    return str(DType(value.dtype))
+
+
+class Staged:
+    def __init__(
+        self,
+        call: Call,
+        arguments: Sequence[Any],
+        device: str,
+        make_spec: Callable[[Sequence[int], str], Any],
+    ) -> None:
+        """Each of `arguments` has a shape and a dtype. `make_spec` gives the caller's own such."""
+        # The caller's compiler takes them to be constant from now on.
+        constants = [x if x is None else convert(x, "numpy", copy=True) for x in call.constants]
+        self.call = Call(call.function, call.outline, constants, are_lent=True)
+        self.hooks = call.function.hooks()
+        leaves, self.outline = self._foresee(self.call.leaves_with(arguments), device)
+        self.specs = [make_spec(each.shape, _dtype_name(each)) for each in leaves]
+        self.replays = hasattr(self.hooks, "random_state")
+        shapes = [self.hooks.random_state().shape] if self.replays else []
+        self.state_specs = [make_spec(shape, "uint8") for shape in shapes]
+
+    def _foresee(self, leaves: Tensors, device: str) -> tuple[Tensors, Outline]:
+        function = self.call.function
+        if callable(function.returns):
+            args, kwargs = self.call.outline.filled(leaves)
+            return flatten(function.returns(*args, **kwargs), _is_spec, "wrap", "result")
+        if function.returns is not None:
+            return flatten(function.returns, _is_spec, "wrap", "result")
+        problem = "wrap: compiled code needs the shapes of the results in advance"
+        if not hasattr(self.hooks, "without_data"):
+            raise TypeError(f"{problem}, which {function.name} cannot tell; pass returns= to wrap")
+        try:
+            with self.hooks.without_data() as empty:
+                devices = [device if each is None else "cpu" for each in self.call.constants]
+                pairs = zip(leaves, devices, strict=True)
+                return self.call.results([empty(x.shape, _dtype_name(x), on) for x, on in pairs])
+        except Exception as error:
+            failure = str(error).partition("\n")[0]
+            raise TypeError(
+                f"{problem}, and the function failed without data ({type(error).__name__}: "
+                f"{failure}); mend that, or pass returns= to wrap"
+            ) from error
+
+    def _positions(self, results: Results) -> list[int]:
+        """Of the result for each spec. Dicts need not agree in their order."""
+        found = {results.outline.path(at): at for at in range(len(results.leaves))}
+        foreseen = [self.outline.path(at) for at in range(len(self.specs))]
+        if found.keys() != set(foreseen):
+            raise ValueError(
+                f"wrap: the function has returned tensors at {list(found)}, not at {foreseen}; "
+                "pass returns= in the form of its result"
+            )
+        return [found[path] for path in foreseen]
+
+    def _as_foreseen(self, results: Results) -> Tensors:
+        arrays = []
+        for at, spec in zip(self._positions(results), self.specs, strict=True):
+            array, wanted = asarray(results.leaves[at]), _dtype_name(spec)
+            if not is_inexact(wanted) and str(array.dtype) == wanted.replace("32", "64") != wanted:
+                explain(array, "jax", narrow=True)
+            elif str(array.dtype) != wanted:
+                wanted = ""
+            if not wanted or array.shape != spec.shape:
+                raise ValueError(
+                    f"wrap: {results.outline.path(at)} is {array.dtype} of shape {array.shape}, "
+                    f"not {_dtype_name(spec)} of shape {spec.shape}; pass returns= to match it"
+                )
+            arrays.append(array)
+        return arrays
+
+    def run(self, tensors: Tensors) -> Tensors:
+        return self._as_foreseen(self.call.run(tensors, are_immutable=True))
+
+    def run_for_gradient(self, wanted: Sequence[bool], tensors: Tensors) -> Tensors:
+        """The results and the random state. It takes the path that `gradients` will take again."""
+        state = [self.hooks.random_state(tensors[0].device)] if self.replays else []
+        results, _ = self.call.differentiate(tensors, wanted, are_immutable=True)
+        return [*self._as_foreseen(results), *state]
+
+    def _replay(
+        self, wanted: Sequence[bool], tensors: Tensors, state: Tensors
+    ) -> tuple[Results, Pullback]:
+        if not self.replays:
+            return self.call.differentiate(tensors, wanted)
+        device = tensors[0].device
+        latest = self.hooks.random_state(device)
+        self.hooks.set_random_state(state[0], device)
+        try:
+            return self.call.differentiate(tensors, wanted)
+        finally:
+            self.hooks.set_random_state(latest, device)
+
+    def gradients(
+        self,
+        wanted: Sequence[bool],
+        tensors: Tensors,
+        outputs: Tensors,
+        state: Tensors,
+        seeds: Tensors,
+    ) -> Tensors:
+        results, pullback = self._replay(wanted, tensors, state)
+        cotangents: Tensors = [None] * len(results.leaves)
+        for at, output, seed in zip(self._positions(results), outputs, seeds, strict=True):
+            cotangents[at] = seed
+            # On a GPU, comparing would stall it.
+            is_checked = seed is not None and output.device == "cpu"
+            if is_checked and not _is_close(results.leaves[at], output):
+                raise RuntimeError(
+                    f"wrap: {results.outline.path(at)} has changed when the function was run again "
+                    "for its gradient; pass its random numbers and its state as arguments"
+                )
+        return pullback(cotangents)
+
+
+def _is_close(first: Any, second: Any) -> bool:
+    """Up to what another order of summing can do, also to small values beside large ones."""
+    if array_equal(first, second, equal_nan=True):
+        return True
+    first, second = (convert(each, "numpy", dtype="complex128") for each in (first, second))
+    scale = np.abs(second[np.isfinite(second)]).max(initial=0)
+    return bool(np.allclose(first, second, rtol=0, atol=1e-4 * scale, equal_nan=True))
