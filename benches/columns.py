@@ -36,9 +36,9 @@ def jobs(rows: int) -> dict[str, Rivals]:
     def to_table(tensor: torch.Tensor) -> pa.Table:
         return pa.table({"x": pa.FixedSizeListArray.from_arrays(tensor.numpy().ravel(), WIDTH)})
 
-    def combine_once() -> None:
+    def once(job: Callable[[], object]) -> None:
         """In a loop, Arrow's pool reuses the last result's pages, which a first call cannot."""
-        to_torch(chunked.combine_chunks())
+        job()
         pa.default_memory_pool().release_unused()
 
     # By hand, torch is given Arrow's read-only memory, and warns of it.
@@ -49,8 +49,8 @@ def jobs(rows: int) -> dict[str, Rivals]:
             "by hand": lambda: to_torch(chunked.combine_chunks()),
         },
         f"{CHUNKS} chunks to torch, into fresh pages": {
-            "dlbridge": lambda: dlbridge.convert(chunked, "torch"),
-            "by hand": combine_once,
+            "dlbridge": lambda: once(lambda: dlbridge.convert(chunked, "torch")),
+            "by hand": lambda: once(lambda: to_torch(chunked.combine_chunks())),
         },
         f"{CHUNKS} chunks to torch, as bfloat16": {
             "dlbridge": lambda: dlbridge.convert(chunked, "torch", dtype="bfloat16"),

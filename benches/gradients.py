@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import torch
 from measure import print_table, race
+from torch.utils.dlpack import from_dlpack
 
 import dlbridge
 
@@ -24,11 +25,11 @@ class ByHand(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: torch.Tensor) -> torch.Tensor:
         result, ctx.vjp = jax.vjp(loss, *(jax.dlpack.from_dlpack(x.detach()) for x in inputs))
-        return torch.from_dlpack(result)
+        return from_dlpack(result)
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(map(torch.from_dlpack, ctx.vjp(jax.dlpack.from_dlpack(seeds[0].contiguous()))))
+        return tuple(map(from_dlpack, ctx.vjp(jax.dlpack.from_dlpack(seeds[0].contiguous()))))
 
 
 def step(function: Callable[..., Any], size: int) -> timeit.Timer:

@@ -57,7 +57,7 @@ test-cuda-sim: $(INSTALLED) $(SIMULATOR)
 
 bench-counts: $(INSTALLED) $(SIMULATOR)
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/counts.py
-	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/calls.py
+	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/driver_calls.py
 
 test-cuda: $(INSTALLED)
 	$(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)

@@ -1,6 +1,6 @@
 """Streams do not hold each other up, and a GPU that is behind costs no more calls."""
 
-import calls
+import driver_calls
 import numpy as np
 import pytest
 from driver import Stream
@@ -52,11 +52,11 @@ def test_peer_access_is_enabled_both_ways_and_once(sim):
     assert sim["peer_access_from:0"] == sim["peer_access_from:1"] == 1
 
 
-@pytest.mark.parametrize("name", calls.OPERATIONS)
+@pytest.mark.parametrize("name", driver_calls.OPERATIONS)
 @pytest.mark.parametrize("is_behind", [False, True])
 def test_driver_calls(sim, name, is_behind):
-    prepare, most = calls.OPERATIONS[name]
-    assert 0 < calls.most_calls(prepare, is_behind) <= most
+    prepare, most = driver_calls.OPERATIONS[name]
+    assert 0 < driver_calls.most_calls(prepare, is_behind) <= most
 
 
 @pytest.mark.parametrize("axis", [0, -1])

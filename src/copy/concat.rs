@@ -163,7 +163,7 @@ impl<'a> Join<'a> {
     }
 
     /// Writes the result to `out`. If a part overlaps it, that part is copied aside first.
-    #[cfg(feature = "extension")]
+    #[cfg(feature = "python")]
     pub(crate) fn write_to(mut self, out: &mut crate::TensorMut<'_>) -> Result<()> {
         let out = &*out.tensor;
         if out.shape() != &*self.shape {

@@ -23,7 +23,7 @@ def take_vjp(f: Callable[[Tensors], Tensors], inputs: Tensors) -> tuple[Tensors,
     outputs: Tensors = []
     traced: list[int] = []
 
-    def only_traced(*inputs: Any) -> tuple[Tensors, Tensors]:
+    def only_traced(*inputs: Any) -> tuple[Tensors, dict[int, Any]]:
         outputs.extend(f(list(inputs)))
         ours = [at for at, each in enumerate(outputs) if isinstance(each, jax.Array)]
         traced.extend(at for at in ours if is_inexact(outputs[at].dtype))

@@ -11,12 +11,14 @@ use pyo3::prelude::*;
 use super::column_type::ColumnType;
 use super::structs::{self, Node};
 use super::{Declined, malformed};
+use crate::allocate::Placement;
 use crate::copy::{Encoding, Join};
 use crate::handover::Source;
-use crate::python::protocols::{Copies, Options};
+use crate::layout::checked_size;
+use crate::python::protocols::{Copies, Options, buffer};
 use crate::python::values::errors::{copy_required, wrong_type};
 use crate::python::work::run_on;
-use crate::storage::try_with_capacity;
+use crate::storage::{Contents, try_with_capacity};
 use crate::{DType, Device, Result, Tensor};
 
 const SEVERAL_CHUNKS: &str = "the Arrow array is in several chunks";
@@ -48,10 +50,29 @@ pub(crate) fn take(column: &Bound<'_, PyAny>, options: Options) -> Result<Source
         return Err(copy_required(py, reason, None).into());
     }
     let dtype = options.dtype.unwrap_or(kind.dtype);
-    let bytes =
-        chunks.iter().map(Tensor::len).fold(0, usize::saturating_add).saturating_mul(dtype.size());
-    let joined = run_on(py, bytes, Device::CPU, || join(&chunks, &kind, dtype))?;
+    let rows = chunks.iter().map(|chunk| chunk.shape()[0]).fold(0, usize::saturating_add);
+    let joined = allocate(column, &kind.shape(rows), dtype)?;
+    if !chunks.is_empty() {
+        run_on(py, joined.nbytes(), Device::CPU, || {
+            let parts = Join::concat(chunks.iter().map(|chunk| (chunk, Encoding::PLAIN)), 0)?;
+            // SAFETY: the memory is new, and nobody else has it yet.
+            parts.write_to(&mut unsafe { joined.assume_exclusive() }?)
+        })?;
+    }
     Ok(Source::from(joined).copied(reason))
+}
+
+/// Memory for the joined `column`, which is yet to be written.
+///
+/// pyarrow's pool keeps the pages of what it has freed, such as a file's buffers or the last column.
+/// Fresh ones would take longer to fault in than to fill.
+fn allocate(column: &Bound<'_, PyAny>, shape: &[usize], dtype: DType) -> PyResult<Tensor> {
+    let (_, nbytes) = checked_size(shape, dtype)?;
+    if column.get_type().module()? == "pyarrow.lib" && nbytes > 0 && dtype.lane().bits() >= 8 {
+        let memory = column.py().import("pyarrow")?.call_method1("allocate_buffer", (nbytes,))?;
+        return Ok(buffer::bytes_of(&memory)?.reinterpret(shape, dtype)?);
+    }
+    Ok(Placement::new(dtype, Device::CPU).allocate(shape, Contents::Uninitialized)?)
 }
 
 fn read_array(capsules: &Bound<'_, PyAny>) -> Result<(ColumnType, Vec<Tensor>), Declined> {
@@ -181,11 +202,4 @@ fn read_values(node: Node<'_, '_>, place: Range<usize>, dtype: DType) -> PyResul
     let mut shifted = try_with_capacity(len)?;
     shifted.extend(bits.iter_padded().map(u64::to_le));
     Ok(Tensor::from_vec(shifted, &[len])?)
-}
-
-fn join(chunks: &[Tensor], kind: &ColumnType, dtype: DType) -> Result<Tensor> {
-    if chunks.is_empty() {
-        return Tensor::zeros(&kind.shape(0), dtype);
-    }
-    Join::concat(chunks.iter().map(|chunk| (chunk, Encoding::PLAIN)), 0)?.make(Some(dtype), None)
 }
