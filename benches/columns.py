@@ -105,7 +105,7 @@ def run(seconds: float, smoke: bool) -> None:
 
     table = []
     for job, rivals in jobs(rows).items():
-        times = race({name: timeit.Timer(rival) for name, rival in rivals.items()}, seconds)
+        times = race({name: timeit.Timer(rival) for name, rival in rivals.items()}, 4 * seconds)
         peak = memory.get(job, dict.fromkeys(rivals, math.nan))
         table.append(
             [

@@ -32,7 +32,7 @@ def hand_over() -> None:
     for label, size in {"1 MiB": MIB, "1 GiB": 1024 * MIB}.items():
         tensors = [
             dlbridge.empty(size, "uint8", shared=True).fill(7),
-            torch.full((size,), 7, dtype=torch.uint8).share_memory_(),  # type: ignore[no-untyped-call]
+            torch.full((size,), 7, dtype=torch.uint8).share_memory_(),
         ]
         times: list[list[float]] = [[], []]
         for _ in range(ROUNDS):

@@ -57,6 +57,11 @@ def test_a_wide_type_that_was_asked_for_is_narrowed():
             convert(source, "narrow", dtype="int64", narrow=True)
 
 
+def test_naming_the_narrow_type_keeps_the_check():
+    with pytest.raises(ValueError, match="does not fit"):
+        convert(np.array([2**40]), "numpy", dtype="int32", narrow=True)
+
+
 def test_narrowing_is_a_copy():
     with pytest.raises(dlbridge.CopyRequiredError, match="int64 to int32"):
         convert(np.arange(2), "narrow", narrow=True, copy=False)

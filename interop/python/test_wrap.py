@@ -93,6 +93,22 @@ def test_a_constant_before_a_variable_and_of_another_dtype(pair):
     assert_like_native(pair, lambda side: lambda x, w, y: (x * 2, w * w * y), loss, W)
 
 
+def test_an_unused_result_with_an_infinite_slope(pair):
+    def make(side):
+        return lambda x: (x * 2, side.ops.sqrt(x))
+
+    caller, inside = pair
+    function = wrap(make(inside), inside.name)
+    assert caller.gradients(lambda x: caller.ops.sum(function(x)[0]), X * 0)[0].min() == 2
+
+
+def test_a_scalar_argument(pair):
+    caller, inside = pair
+    function = wrap(lambda x: x * x, inside.name)
+    (gradient,) = caller.gradients(lambda x: caller.ops.sum(function(caller.ops.sum(x))), X)
+    np.testing.assert_allclose(gradient, np.full_like(X, 2 * X.sum()))
+
+
 def test_transposed_inputs_and_gradients(pair):
     def loss(ops, function, x):
         flip = ops.transpose if pair[0].name != "torch" else lambda each: each.T

@@ -47,6 +47,20 @@ class TestFromTorch:
         wrap(lambda x: x, "jax")(x).detach().zero_()
         assert_same(x.detach(), X)
 
+    def test_without_a_gradient_such_a_result_is_a_view(self):
+        x, w = torch.tensor(X), leaf(W)
+        total, same = (x * w).sum(), wrap(lambda x: x[1:].T, "numpy")(x)
+        assert same.data_ptr() == x[1:].data_ptr() and torch.equal(same, x[1:].T)
+        same.mul_(10)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            total.backward()
+
+    def test_a_write_is_seen_under_hooks_for_saved_tensors(self):
+        with torch.autograd.graph.save_on_cpu():
+            y = wrap(jnp.exp, "jax")(leaf())
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.mul_(2).sum().backward()
+
     def test_gradients_accumulate_apart(self):
         x, w, add = leaf(), leaf(W), wrap(jnp.add, "jax")
         for _ in range(2):
@@ -203,6 +217,23 @@ class TestFromJax:
         (first, gradient), (second, _) = both(x), both(x)
         assert_same(gradient, np.asarray(first))
         assert 0 < (first == second).sum() < 1000
+
+    def test_each_call_draws_for_itself(self):
+        dropout, x = wrap(torch.nn.Dropout(0.5), "torch"), jnp.ones(1000)
+        twice = jax.jit(lambda x: jnp.stack([dropout(x), dropout(x)]))(x)
+        scanned = jax.lax.scan(lambda *_: (None, dropout(x * 1)), None, length=2)[1]
+        for first, second in twice, scanned, jax.vmap(dropout)(jnp.stack([x, x])):
+            assert (first != second).any()
+
+    def test_dropout_under_checkpoint_is_refused(self):
+        dropout, x = jax.checkpoint(wrap(torch.nn.Dropout(0.5), "torch")), jnp.ones(1000)
+        with pytest.raises(NotImplementedError, match="Effects not supported"):
+            jax.vjp(dropout, x)
+
+    def test_a_function_that_draws_nothing_leaves_the_generator_alone(self):
+        sin, before = wrap(torch.sin, "torch"), torch.get_rng_state()
+        assert jax.jit(jax.grad(sin))(0.0) == jax.grad(sin)(0.0) == 1
+        assert torch.equal(before, torch.get_rng_state())
 
     def test_other_randomness_is_an_error_and_no_wrong_gradient(self):
         noisy = wrap(lambda x: x * np.random.default_rng().normal(), "torch")

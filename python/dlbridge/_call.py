@@ -1,12 +1,13 @@
 """One call of a wrapped function, on the side of the framework that it is written in."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ._native import _is_tensor, convert, framework_of
+from ._native import _is_tensor, allclose, asarray, convert, framework_of
 from ._tree import Outline, flatten, name_place
 
 Tensors = list[Any]
@@ -27,6 +28,13 @@ def give(
     """Integers lose nothing by a checked narrowing, and so labels can reach JAX. Floats would."""
     narrow = not is_inexact(getattr(x, "dtype", "float"))
     return convert(x, to, like=like, copy=copy, narrow=narrow, allow_readonly=lent)
+
+
+def without_zeros(cotangents: Tensors) -> Tensors:
+    """For callers that pass zeros for an unused result, which an infinite slope would make NaNs."""
+    if sum(each is not None for each in cotangents) < 2:
+        return cotangents
+    return [None if x is None or allclose(x, 0, rtol=0, atol=0) else x for x in cotangents]
 
 
 def _is_result(x: Any) -> bool:
@@ -92,7 +100,8 @@ class Call:
         except Exception as error:
             name_place(error, "wrap", self.path(len(given)))
             raise
-        return given
+        usable = getattr(self.function.hooks(), "usable", None)
+        return list(map(usable, given)) if usable else given
 
     def path(self, position: int) -> str:
         path = self.outline.path(position)
@@ -127,6 +136,8 @@ class Call:
         # Nothing would tell us of a write to a NumPy array that the backward pass still needs.
         leaves = self.take_in(tensors, copy, copy_constants=True)
         places = [at for at, is_wanted in zip(self.places, wanted, strict=True) if is_wanted]
+        inputs = itertools.compress(tensors, wanted)
+        grown = [at for at, x in enumerate(inputs) if x.ndim < leaves[places[at]].ndim]
         outlines = []
 
         def on_inputs(inputs: Sequence[Any]) -> Tensors:
@@ -147,6 +158,10 @@ class Call:
                 for each, output in zip(cotangents, outputs, strict=True)
             ]
             gradients: Tensors = pullback(given)
+            for at in grown:
+                gradients[at] = (
+                    gradients[at] if gradients[at] is None else asarray(gradients[at]).reshape(())
+                )
             return gradients
 
         return Results(outputs, outlines[0]), from_any

@@ -1,14 +1,15 @@
 """A call from compiled code, which needs its shapes in advance and can keep only arrays.
 
-So the backward pass runs the function again, with the random state that it had the first time.
+So the backward pass runs the function again. One that draws random numbers gets a seed for both.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ._call import Call, Pullback, Results, Tensors, is_inexact
+from ._call import Call, Results, Tensors, is_inexact
 from ._native import DType, array_equal, asarray, convert, explain
 from ._tree import PLAIN_TYPES, Outline, Slot, flatten
 
@@ -47,17 +48,17 @@ class Staged:
         arguments: Sequence[Any],
         device: str,
         make_spec: Callable[[Sequence[int], str], Any],
+        known: tuple[Tensors, Outline] | None = None,
     ) -> None:
-        """Each of `arguments` has a shape and a dtype. `make_spec` gives the caller's own such."""
+        """Each of `arguments` has a shape and a dtype. `make_spec` gives the caller's own such.
+        `known` is what the call has returned, if it has been made already."""
         # The caller's compiler takes them to be constant from now on.
         constants = [x if x is None else convert(x, "numpy", copy=True) for x in call.constants]
         self.call = Call(call.function, call.outline, constants, are_lent=True)
         self.hooks = call.function.hooks()
-        leaves, self.outline = self._foresee(self.call.leaves_with(arguments), device)
+        self.draws = False
+        leaves, self.outline = known or self._foresee(self.call.leaves_with(arguments), device)
         self.specs = [make_spec(each.shape, _dtype_name(each)) for each in leaves]
-        self.replays = hasattr(self.hooks, "random_state")
-        shapes = [self.hooks.random_state().shape] if self.replays else []
-        self.state_specs = [make_spec(shape, "uint8") for shape in shapes]
 
     def _foresee(self, leaves: Tensors, device: str) -> tuple[Tensors, Outline]:
         function = self.call.function
@@ -70,7 +71,7 @@ class Staged:
         if not hasattr(self.hooks, "without_data"):
             raise TypeError(f"{problem}, which {function.name} cannot tell; pass returns= to wrap")
         try:
-            with self.hooks.without_data() as empty:
+            with self.hooks.without_data(lambda: setattr(self, "draws", True)) as empty:
                 devices = [device if each is None else "cpu" for each in self.call.constants]
                 pairs = zip(leaves, devices, strict=True)
                 return self.call.results([empty(x.shape, _dtype_name(x), on) for x, on in pairs])
@@ -108,42 +109,30 @@ class Staged:
             arrays.append(array)
         return arrays
 
-    def run(self, tensors: Tensors) -> Tensors:
-        return self._as_foreseen(self.call.run(tensors, are_immutable=True))
+    def _seeded(self, seed: Any) -> contextlib.AbstractContextManager[Any]:
+        return self.hooks.seeded(int(seed)) if self.draws else contextlib.nullcontext()
 
-    def run_for_gradient(self, wanted: Sequence[bool], tensors: Tensors) -> Tensors:
-        """The results and the random state. It takes the path that `gradients` will take again."""
-        state = [self.hooks.random_state(tensors[0].device)] if self.replays else []
-        results, _ = self.call.differentiate(tensors, wanted, are_immutable=True)
-        return [*self._as_foreseen(results), *state]
+    def run(self, seed: Any, tensors: Tensors) -> Tensors:
+        with self._seeded(seed):
+            return self._as_foreseen(self.call.run(tensors, are_immutable=True))
 
-    def _replay(
-        self, wanted: Sequence[bool], tensors: Tensors, state: Tensors
-    ) -> tuple[Results, Pullback]:
-        if not self.replays:
-            return self.call.differentiate(tensors, wanted)
-        device = tensors[0].device
-        latest = self.hooks.random_state(device)
-        self.hooks.set_random_state(state[0], device)
-        try:
-            return self.call.differentiate(tensors, wanted)
-        finally:
-            self.hooks.set_random_state(latest, device)
+    def run_for_gradient(self, wanted: Sequence[bool], seed: Any, tensors: Tensors) -> Tensors:
+        """It takes the path that `gradients` will take again, so that the results agree."""
+        with self._seeded(seed):
+            return self._as_foreseen(
+                self.call.differentiate(tensors, wanted, are_immutable=True)[0]
+            )
 
     def gradients(
-        self,
-        wanted: Sequence[bool],
-        tensors: Tensors,
-        outputs: Tensors,
-        state: Tensors,
-        seeds: Tensors,
+        self, wanted: Sequence[bool], seed: Any, tensors: Tensors, outputs: Tensors, given: Tensors
     ) -> Tensors:
-        results, pullback = self._replay(wanted, tensors, state)
+        with self._seeded(seed):
+            results, pullback = self.call.differentiate(tensors, wanted)
         cotangents: Tensors = [None] * len(results.leaves)
-        for at, output, seed in zip(self._positions(results), outputs, seeds, strict=True):
-            cotangents[at] = seed
+        for at, output, cotangent in zip(self._positions(results), outputs, given, strict=True):
+            cotangents[at] = cotangent
             # On a GPU, comparing would stall it.
-            is_checked = seed is not None and output.device == "cpu"
+            is_checked = cotangent is not None and output.device == "cpu"
             if is_checked and not _is_close(results.leaves[at], output):
                 raise RuntimeError(
                     f"wrap: {results.outline.path(at)} has changed when the function was run again "
@@ -158,4 +147,4 @@ def _is_close(first: Any, second: Any) -> bool:
         return True
     first, second = (convert(each, "numpy", dtype="complex128") for each in (first, second))
     scale = np.abs(second[np.isfinite(second)]).max(initial=0)
-    return bool(np.allclose(first, second, rtol=0, atol=1e-4 * scale, equal_nan=True))
+    return bool(np.allclose(first, second, rtol=0, atol=1e-6 * scale, equal_nan=True))

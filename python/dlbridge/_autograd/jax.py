@@ -1,15 +1,18 @@
 """JAX."""
 
 import functools
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.experimental import io_callback
 
-from .._call import Call, Pullback, Tensors, is_inexact
+from .._call import Call, Pullback, Tensors, is_inexact, refuse_order
 from .._native import Tensor, convert, from_dlpack
 from .._staged import Staged, signature_of
 from .._tree import Outline
@@ -35,11 +38,17 @@ def take_vjp(f: Callable[[Tensors], Tensors], inputs: Tensors) -> tuple[Tensors,
         outputs[at] = value
 
     def pullback(cotangents: Tensors) -> Tensors:
-        seeds = [
-            jnp.zeros_like(outputs[at]) if cotangents[at] is None else _conjugated(cotangents[at])
-            for at in traced
-        ]
-        return [_conjugated(each) for each in vjp(seeds)]
+        seeds = {at: _conjugated(cotangents[at]) for at in traced if cotangents[at] is not None}
+        gradients = vjp(
+            [seeds[at] if at in seeds else jnp.zeros_like(outputs[at]) for at in traced]
+        )
+        if len(seeds) < len(traced) and any(jnp.isnan(each).any() for each in gradients):
+            # An unused result may have an infinite slope, which its zeros have made a NaN.
+            only_used = jax.vjp(
+                lambda *x: [y for at, y in enumerate(f(list(x))) if at in seeds], *inputs
+            )
+            gradients = only_used[1](list(seeds.values()))
+        return [_conjugated(each) for each in gradients]
 
     return outputs, pullback
 
@@ -53,37 +62,54 @@ def _is_traced(values: Sequence[Any]) -> bool:
 
 
 def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
+    if not all(map(jax.core.is_concrete, tensors)):
+        compiled = _Compiled.of(call, tensors)
+        return compiled.call(*tensors), compiled.staged.outline
     outlines: list[Outline] = []
 
     def primal(*tensors: Any) -> Tensors:
-        if _is_traced(tensors):
-            compiled = _Compiled.of(call, tensors)
-            outlines.append(compiled.staged.outline)
-            return compiled.run(*tensors)
-        results = call.run(tensors, are_immutable=True)
+        results = call.run(_arrays(tensors), are_immutable=True)
         outlines.append(results.outline)
-        return results.given_to(tensors[0])
+        return results.given_to(jnp.asarray(tensors[0]))
 
     def forward(*primals: Any) -> tuple[Tensors, Any]:
-        tensors = [each.value for each in primals]
-        wanted = tuple(each.perturbed and is_inexact(each.value.dtype) for each in primals)
-        if _is_traced(tensors):
-            compiled = _Compiled.of(call, tensors)
-            outlines.append(compiled.staged.outline)
-            outputs, state = compiled.run_for_gradient(wanted, *tensors)
-            rule = functools.partial(compiled.gradients, wanted)
-            return outputs, jax.tree_util.Partial(_backward(rule, wanted), tensors, outputs, state)
+        tensors, wanted = _arrays([each.value for each in primals]), _wanted(primals)
         results, pullback = call.differentiate(tensors, wanted, are_immutable=True)
+        outputs = results.given_to(tensors[0])
         outlines.append(results.outline)
-        inputs = [x for x, is_wanted in zip(tensors, wanted, strict=True) if is_wanted]
-        rule = functools.partial(_pull_back, pullback, inputs)
-        return results.given_to(tensors[0]), jax.tree_util.Partial(_backward(rule, wanted))
 
-    if not _is_traced(tensors):
-        return primal(*tensors), outlines[0]
-    crossing = jax.custom_vjp(primal)
-    crossing.defvjp(forward, lambda backward, seeds: backward(seeds), symbolic_zeros=True)
-    return crossing(*tensors), outlines[0]
+        def rule(seeds: Tensors) -> Tensors:
+            # As under jacrev, which maps one pullback over many seeds.
+            if _is_traced(seeds):
+                compiled = _Compiled.of(call, tensors, (outputs, results.outline))
+                gradients: Tensors = compiled.gradients(wanted, 0, tensors, outputs, seeds)
+                return gradients
+            pairs = zip(pullback(seeds), itertools.compress(tensors, wanted), strict=True)
+            return [each if each is None else convert(each, like=x) for each, x in pairs]
+
+        return outputs, jax.tree_util.Partial(_backward(rule, wanted))
+
+    return (_differentiable(primal, forward) if _is_traced(tensors) else primal)(
+        *tensors
+    ), outlines[0]
+
+
+def _arrays(values: Sequence[Any]) -> Tensors:
+    """A rule is handed tracers only if it is itself differentiated, and may be handed numbers."""
+    if _is_traced(values):
+        raise refuse_order()
+    return [each if isinstance(each, jax.Array) else jnp.asarray(each) for each in values]
+
+
+def _wanted(primals: Sequence[Any]) -> tuple[bool, ...]:
+    return tuple(each.perturbed and is_inexact(jnp.result_type(each.value)) for each in primals)
+
+
+def _differentiable(primal: Callable[..., Tensors], forward: Callable[..., Any]) -> Any:
+    """`forward` gives the outputs, and as its residuals a function that is the backward pass."""
+    function = jax.custom_vjp(primal)
+    function.defvjp(forward, lambda backward, seeds: backward(seeds), symbolic_zeros=True)
+    return function
 
 
 def _backward(rule: Callable[..., Tensors], wanted: Sequence[bool]) -> Callable[..., Any]:
@@ -101,14 +127,6 @@ def _backward(rule: Callable[..., Tensors], wanted: Sequence[bool]) -> Callable[
     return backward
 
 
-def _pull_back(pullback: Pullback, inputs: Tensors, seeds: Tensors) -> Tensors:
-    if _is_traced(seeds):
-        # As under jacrev, which maps one pullback over many seeds.
-        return _in_callback(pullback, inputs, seeds)
-    pairs = zip(pullback(seeds), inputs, strict=True)
-    return [each if each is None else convert(each, like=x) for each, x in pairs]
-
-
 def _in_callback(work: Callable[..., Tensors], like: Sequence[Any], *arguments: Any) -> Tensors:
     """Has compiled code lend its buffers to `work`, and store the results. None is zeros."""
     from jax.experimental.buffer_callback import buffer_callback
@@ -124,7 +142,7 @@ def _in_callback(work: Callable[..., Tensors], like: Sequence[Any], *arguments: 
         for output, result in zip(outputs, work(*jax.tree.map(lent, buffers)), strict=True):
             lent(output).copy_from(0 if result is None else result, stream=stream)
 
-    specs = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
+    specs = list(_specs(like))
     results: Tensors = buffer_callback(callback, specs, vmap_method="sequential")(*arguments)
     return results
 
@@ -137,37 +155,60 @@ class _Compiled:
     _KEPT = 32
 
     @classmethod
-    def of(cls, call: Call, tensors: Sequence[Any]) -> "_Compiled":
-        specs = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in tensors)
-        signature = signature_of(call)
+    def of(
+        cls, call: Call, tensors: Sequence[Any], known: tuple[Tensors, Outline] | None = None
+    ) -> "_Compiled":
+        specs, signature = _specs(tensors), signature_of(call)
         if signature is None:
-            return cls(call, specs)
-        key = signature, specs, jax.dtypes.canonicalize_dtype("int64")
-        compiled = cls._latest.pop(key, None) or cls(call, specs)
+            return cls(call, specs, known)
+        key = signature, specs, known and _specs(known[0]), jax.dtypes.canonicalize_dtype("int64")
+        compiled = cls._latest.pop(key, None) or cls(call, specs, known)
         cls._latest[key] = compiled
         if len(cls._latest) > cls._KEPT:
             cls._latest.popitem(last=False)
         return compiled
 
-    def __init__(self, call: Call, specs: Sequence[Any]) -> None:
+    def __init__(
+        self, call: Call, specs: Sequence[Any], known: tuple[Tensors, Outline] | None
+    ) -> None:
         device = "cpu" if jax.default_backend() == "cpu" else "cuda"
-        self.staged = staged = Staged(call, specs, device, _spec)
+        self.staged = staged = Staged(call, specs, device, _spec, known)
 
-        def run(*tensors: Any) -> Tensors:
-            return _in_callback(staged.run, staged.specs, list(tensors))
+        @functools.partial(jax.jit, static_argnums=0)
+        def gradients(wanted: Sequence[bool], seed: Any, tensors: Tensors, *rest: Any) -> Tensors:
+            work, inputs = (
+                functools.partial(staged.gradients, wanted),
+                itertools.compress(tensors, wanted),
+            )
+            return _in_callback(work, list(inputs), seed, tensors, *rest)
 
-        def run_for_gradient(wanted: Sequence[bool], *tensors: Any) -> tuple[Tensors, Tensors]:
+        def primal(seed: Any, *tensors: Any) -> Tensors:
+            return _in_callback(staged.run, staged.specs, seed, list(tensors))
+
+        def forward(seed: Any, *primals: Any) -> tuple[Tensors, Any]:
+            tensors, wanted = [each.value for each in primals], _wanted(primals)
             work = functools.partial(staged.run_for_gradient, wanted)
-            results = _in_callback(work, [*staged.specs, *staged.state_specs], list(tensors))
-            return results[: len(staged.specs)], results[len(staged.specs) :]
+            outputs = _in_callback(work, staged.specs, seed.value, tensors)
+            backward = _backward(functools.partial(gradients, wanted), (False, *wanted))
+            return outputs, jax.tree_util.Partial(backward, seed.value, tensors, outputs)
 
-        def gradients(wanted: Sequence[bool], tensors: Tensors, *rest: Tensors) -> Tensors:
-            inputs = [x for x, is_wanted in zip(tensors, wanted, strict=True) if is_wanted]
-            return _in_callback(functools.partial(staged.gradients, wanted), inputs, tensors, *rest)
+        def call_with_seed(*tensors: Any) -> Any:
+            seed = _new_seed(staged, tensors) if staged.draws else jnp.int32(0)
+            return _differentiable(primal, forward)(seed, *tensors)
 
-        self.run: Callable[..., Tensors] = jax.jit(run)
-        self.run_for_gradient = jax.jit(run_for_gradient, static_argnums=0)
-        self.gradients = jax.jit(gradients, static_argnums=0)
+        self.call, self.gradients = jax.jit(call_with_seed), gradients
+
+
+def _new_seed(staged: Staged, tensors: Sequence[Any]) -> Any:
+    """As an effect, the draw is never merged with another, nor made again. Its arguments make vmap
+    draw for each element."""
+    samples = [jax.lax.stop_gradient(each).ravel()[:1] for each in tensors]
+    spec = jax.ShapeDtypeStruct((), "int32")
+    return io_callback(lambda _: np.int32(staged.hooks.draw_seed()), spec, samples)
+
+
+def _specs(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in values)
 
 
 def _spec(shape: Sequence[int], dtype: str) -> Any:

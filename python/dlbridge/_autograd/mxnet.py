@@ -8,7 +8,7 @@ from typing import Any
 
 import mxnet as mx
 
-from .._call import Call, Pullback, Tensors, is_inexact
+from .._call import Call, Pullback, Tensors, is_inexact, without_zeros
 from .._native import asarray, concat, convert
 from .._tree import Outline
 
@@ -61,11 +61,11 @@ def _is_recorded(array: Any) -> bool:
     return True
 
 
-def _usable(result: Any) -> Any:
+def usable(array: Any) -> Any:
     """Without NumPy's shapes, its operators take no 0-d array, and its own sums have one axis."""
-    if result.ndim > 0 or mx.is_np_shape():
-        return result
-    return convert(convert(result, "dlbridge").reshape(1), like=result)
+    if array.ndim > 0 or mx.is_np_shape():
+        return array
+    return convert(asarray(array).reshape(1), like=array)
 
 
 def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
@@ -73,13 +73,13 @@ def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
     wanted = [mx.autograd.is_recording() and _has_gradient(each) for each in tensors]
     if not any(wanted):
         results = call.run(tensors)
-        return [_usable(each) for each in results.given_to(tensors[0])], results.outline
+        return [usable(each) for each in results.given_to(tensors[0])], results.outline
     with mx.autograd.pause(train_mode=mx.autograd.is_training()):
         results, pullback = call.differentiate(tensors, wanted, copy=True)
         outputs = results.given_to(tensors[0], copy=True)
     inputs = [x.as_nd_ndarray() for x, is_wanted in zip(tensors, wanted, strict=True) if is_wanted]
     shapes = [each.shape if _has_gradient(each) else None for each in outputs]
-    outputs = [_usable(each) for each in outputs]
+    outputs = [usable(each) for each in outputs]
     if recorded := tuple(each for each in outputs if _has_gradient(each)):
         crossing = _Crossing(pullback, [each.shape for each in inputs], shapes, recorded)
         crossing(_joined(inputs))
@@ -124,7 +124,9 @@ class _Crossing(mx.autograd.Function):  # type: ignore[misc]
         ]
         parts = [
             asarray(0.0).broadcast_to(math.prod(shape)) if each is None else asarray(each).flatten()
-            for each, shape in zip(self.pullback(seeds), self.input_shapes, strict=True)
+            for each, shape in zip(
+                self.pullback(without_zeros(seeds)), self.input_shapes, strict=True
+            )
         ]
         if len(parts) > 1:
             parts = [concat(parts, dtype=self.dtype, device=asarray(cotangents[0]).device)]

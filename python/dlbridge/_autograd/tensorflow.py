@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager.record import stop_recording
 from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
-from .._call import Call, Pullback, Tensors, is_inexact, refuse_order
+from .._call import Call, Pullback, Tensors, is_inexact, refuse_order, without_zeros
 from .._native import convert
 from .._tree import Outline
 
@@ -67,7 +67,7 @@ def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
         seeds: Tensors = [None] * count
         for at, seed in zip(places, cotangents, strict=True):
             seeds[at] = _dense(seed)
-        pairs = zip(pullback(seeds), inputs, strict=True)
+        pairs = zip(pullback(without_zeros(seeds)), inputs, strict=True)
         gradients = [tf.zeros_like(x) if g is None else convert(g, like=x) for g, x in pairs]
         # Forward mode differentiates this too, and would otherwise find a zero.
         return _recorded(gradients, [*inputs, *(x for x in seeds if x is not None)], _refuse)

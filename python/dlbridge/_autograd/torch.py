@@ -1,6 +1,7 @@
 """PyTorch."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
         raise refuse_order()
     if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
         results = call.run(tensors)
-        return results.given_to(tensors[0]), results.outline
+        return [_as_view(y, tensors) for y in results.given_to(tensors[0])], results.outline
     outlines: list[Outline] = []
     return _Crossing.apply(call, outlines, *tensors), outlines[0]
 
@@ -62,12 +63,23 @@ class _Crossing(torch.autograd.Function):
         outputs = _apart(results.given_to(tensors[0]), tensors)
         # The other framework may keep the memory of any of these, so torch has to watch for writes.
         ctx.save_for_backward(*tensors, *outputs)
+        # Hooks for saved tensors turn that off.
+        ctx.watched = [
+            (each.detach(), each._version)
+            for each in (*tensors, *outputs)
+            if not each.is_inference()
+        ]
         ctx.set_materialize_grads(False)
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
         inputs = ctx.saved_tensors[: len(ctx.needs_input_grad) - 2]
+        if any(tensor._version != version for tensor, version in ctx.watched):
+            raise RuntimeError(
+                "wrap: an argument or a result has been modified by an inplace operation before "
+                "the backward pass; write to a clone"
+            )
         wanted = [x for x, needs in zip(inputs, ctx.needs_input_grad[2:], strict=True) if needs]
         seeds = [each for each in cotangents if each is not None]
         with torch.no_grad():
@@ -76,7 +88,7 @@ class _Crossing(torch.autograd.Function):
             # torch accumulates into a gradient that it takes to be its own.
             gradients = _apart(gradients, seeds)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            del ctx.pullback
+            del ctx.pullback, ctx.watched
         if torch.is_grad_enabled():
             gradients = [g if g is None else _Final.apply(g, *wanted, *seeds) for g in gradients]
         given = iter(gradients)
@@ -93,6 +105,21 @@ class _Final(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
         raise refuse_order()
+
+
+def _as_view(result: torch.Tensor, arguments: Tensors) -> torch.Tensor:
+    """A result in an argument's memory becomes its view, so that torch sees a write to either."""
+    first = result.data_ptr()
+    for each in arguments:
+        if each.layout is torch.strided and not each._is_zerotensor():
+            storage = each.untyped_storage()
+            offset, rest = divmod(first - storage.data_ptr(), each.element_size())
+            if 0 <= first - storage.data_ptr() < storage.nbytes():
+                if rest or result.dtype != each.dtype or each.is_conj() or each.is_neg():
+                    return result.clone()
+                view: torch.Tensor = each.detach().as_strided(result.shape, result.stride(), offset)
+                return view
+    return result
 
 
 def _apart(new: Tensors, old: Sequence[torch.Tensor]) -> Tensors:
@@ -121,29 +148,43 @@ def _apart(new: Tensors, old: Sequence[torch.Tensor]) -> Tensors:
 
 # The rest is for calls from compiled code.
 
-_GPU_RANDOM_BYTES = 16
+
+@contextlib.contextmanager
+def without_data(note_draw: Callable[[], None]) -> Iterator[Callable[..., Any]]:
+    """Gives a maker of meta tensors that pass for real ones, also beside a module's parameters."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            # Attention has the tag even when its dropout is 0.
+            is_idle = "attention" in op.name() and not any(type(x) is float and x for x in args)
+            if torch.Tag.nondeterministic_seeded in op.tags and not is_idle:
+                note_draw()
+            return op(*args, **kwargs or {})
+
+    watch = Watch()  # type: ignore[no-untyped-call]
+    with FakeTensorMode(allow_non_fake_inputs=True), watch, torch.no_grad():
+        yield lambda shape, name, on: torch.empty(shape, dtype=getattr(torch, name), device=on)
+
+
+_GENERATOR = threading.RLock()
+
+
+def draw_seed() -> int:
+    with _GENERATOR:
+        return int(torch.randint(1 << 31, (), device="cpu"))
 
 
 @contextlib.contextmanager
-def without_data() -> Iterator[Callable[[Sequence[int], str, str], Any]]:
-    """Gives a maker of meta tensors that pass for real ones, also beside a module's parameters."""
-    from torch._subclasses.fake_tensor import FakeTensorMode
-
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
-        yield lambda shape, name, device: torch.empty(
-            shape, dtype=getattr(torch, name), device=device
-        )
-
-
-def random_state(device: str = "cpu") -> torch.Tensor:
-    on_gpu = torch.zeros(_GPU_RANDOM_BYTES, dtype=torch.uint8, device="cpu")
-    if device != "cpu":
-        on_gpu = torch.cuda.get_rng_state(device)
-    return torch.cat([torch.get_rng_state(), on_gpu])
-
-
-def set_random_state(state: Any, device: str) -> None:
-    state = convert(state, "torch", device="cpu")
-    torch.set_rng_state(state[:-_GPU_RANDOM_BYTES].clone())
-    if device != "cpu":
-        torch.cuda.set_rng_state(state[-_GPU_RANDOM_BYTES:].clone(), device)
+def seeded(seed: int) -> Iterator[None]:
+    """The generator then goes on from a new seed. Going back would repeat others' numbers."""
+    with _GENERATOR:
+        following = int(torch.randint(1 << 62, (), device="cpu"))
+        torch.manual_seed(seed)
+        try:
+            yield
+        finally:
+            torch.manual_seed(following)

@@ -85,6 +85,9 @@ impl Order {
         if !(self.narrows || is_untyped && request.dtype.is_none()) {
             return None;
         }
+        if request.dtype.is_some() && request.dtype == source.dtype().narrowed() {
+            return request.dtype;
+        }
         let wide = request.dtype.unwrap_or(source.dtype());
         wide.narrowed().filter(|&half| {
             !self.holds(py, source, wide, like) && self.holds(py, source, half, like)
