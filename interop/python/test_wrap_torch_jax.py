@@ -271,12 +271,23 @@ class TestFromJax:
         with pytest.raises(RuntimeError, match="takes to be immutable"):
             wrap(torch.relu_, "torch")(jnp.array(X))
 
-    def test_a_bare_vmap_is_compiled_once(self):
-        calls = []
-        function = wrap(lambda x: calls.append(type(x)) or x * 2, "torch")
-        for _ in range(3):
-            assert_same(jax.vmap(function)(jnp.array(X)), 2 * X)
-        assert len(calls) == 1 + 3 * len(X)
+    def test_a_bare_vmap_is_compiled_once(self, caplog):
+        function, x = jax.vmap(wrap(lambda x: x * 2, "torch")), jnp.array(X)
+        compilations = []
+        with jax.log_compiles():
+            for _ in range(2):
+                assert_same(function(x), 2 * X)
+                compilations.append(caplog.text.count("Compiling"))
+        assert 0 < compilations[0] == compilations[1]
+
+    def test_a_module_may_change_its_mode(self):
+        module, x = torch.nn.Dropout(0.5), jnp.ones(100)
+        dropout = wrap(module, "torch")
+        for is_training in False, True:
+            module.train(is_training)
+            y, pullback = jax.vjp(jax.jit(lambda x: dropout(x)), x)
+            assert_same(pullback(x)[0], np.asarray(y))
+            assert y.all() != is_training
 
     def test_compiled_code_lends_its_own_buffers(self):
         seen, x = [], jnp.array(X)

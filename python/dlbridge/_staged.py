@@ -14,23 +14,15 @@ from ._native import DType, array_equal, asarray, convert, explain
 from ._tree import PLAIN_TYPES, Outline, Slot, flatten
 
 
-def signature_of(call: Call) -> object:
-    """What is equal for calls that differ only in the caller's tensors, or None if unknown."""
-
-    def frozen(node: Any) -> object:
-        if type(node) in PLAIN_TYPES or type(node) is Slot:
-            return type(node), repr(node)
-        if type(node) in (tuple, list):
-            return type(node), *map(frozen, node)
-        if type(node) is dict:
-            return dict, *map(frozen, node.items())
-        raise TypeError
-
-    try:
-        is_all_traced = len(call.places) == len(call.constants)
-        return (call.function, frozen(call.outline.skeleton)) if is_all_traced else None
-    except TypeError:
-        return None
+def _frozen(node: Any) -> object:
+    """Raises a TypeError for what could change without our seeing it."""
+    if type(node) in PLAIN_TYPES or type(node) is Slot:
+        return type(node), repr(node)
+    if type(node) in (tuple, list):
+        return type(node), *map(_frozen, node)
+    if type(node) is dict:
+        return dict, *map(_frozen, node.items())
+    raise TypeError
 
 
 def _is_spec(node: Any) -> bool:
@@ -59,6 +51,17 @@ class Staged:
         self.draws = False
         leaves, self.outline = known or self._foresee(self.call.leaves_with(arguments), device)
         self.specs = [make_spec(each.shape, _dtype_name(each)) for each in leaves]
+
+    def signature(self) -> object:
+        """What is equal for calls that differ only in the caller's tensors, or None if unknown."""
+        if len(self.call.places) < len(self.call.constants):
+            return None
+        try:
+            arguments = _frozen(self.call.outline.skeleton)
+        except TypeError:
+            return None
+        results = tuple((self.outline.path(at), spec) for at, spec in enumerate(self.specs))
+        return self.call.function, arguments, results, self.draws
 
     def _foresee(self, leaves: Tensors, device: str) -> tuple[Tensors, Outline]:
         function = self.call.function

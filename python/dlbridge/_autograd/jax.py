@@ -14,7 +14,7 @@ from jax.experimental import io_callback
 
 from .._call import Call, Pullback, Tensors, is_inexact, refuse_order
 from .._native import Tensor, convert, from_dlpack
-from .._staged import Staged, signature_of
+from .._staged import Staged
 from .._tree import Outline
 
 
@@ -63,8 +63,8 @@ def _is_traced(values: Sequence[Any]) -> bool:
 
 def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
     if not all(map(jax.core.is_concrete, tensors)):
-        compiled = _Compiled.of(call, tensors)
-        return compiled.call(*tensors), compiled.staged.outline
+        compiled, outline = _compiled(call, tensors)
+        return compiled.call(*tensors), outline
     outlines: list[Outline] = []
 
     def primal(*tensors: Any) -> Tensors:
@@ -81,7 +81,7 @@ def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
         def rule(seeds: Tensors) -> Tensors:
             # As under jacrev, which maps one pullback over many seeds.
             if _is_traced(seeds):
-                compiled = _Compiled.of(call, tensors, (outputs, results.outline))
+                compiled, _ = _compiled(call, tensors, (outputs, results.outline))
                 gradients: Tensors = compiled.gradients(wanted, 0, tensors, outputs, seeds)
                 return gradients
             pairs = zip(pullback(seeds), itertools.compress(tensors, wanted), strict=True)
@@ -89,9 +89,8 @@ def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
 
         return outputs, jax.tree_util.Partial(_backward(rule, wanted))
 
-    return (_differentiable(primal, forward) if _is_traced(tensors) else primal)(
-        *tensors
-    ), outlines[0]
+    function = _differentiable(primal, forward) if _is_traced(tensors) else primal
+    return function(*tensors), outlines[0]
 
 
 def _arrays(values: Sequence[Any]) -> Tensors:
@@ -147,40 +146,36 @@ def _in_callback(work: Callable[..., Tensors], like: Sequence[Any], *arguments: 
     return results
 
 
+# Outside jit, as under a bare vmap, every call would otherwise be compiled anew.
+_LATEST: "OrderedDict[object, _Compiled]" = OrderedDict()
+_MOST_KEPT = 32
+
+
+def _compiled(
+    call: Call, tensors: Sequence[Any], known: tuple[Tensors, Outline] | None = None
+) -> tuple["_Compiled", Outline]:
+    """The results are foreseen anew each time, as a module may have changed its mode."""
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    staged = Staged(call, _specs(tensors), device, _spec, known)
+    signature = staged.signature()
+    if signature is None:
+        return _Compiled(staged), staged.outline
+    compiled = _LATEST.pop(signature, None) or _Compiled(staged)
+    _LATEST[signature] = compiled
+    if len(_LATEST) > _MOST_KEPT:
+        _LATEST.popitem(last=False)
+    return compiled, staged.outline
+
+
 class _Compiled:
     """A call on traced values."""
 
-    # Outside jit, as under a bare vmap, every call would otherwise be compiled anew.
-    _latest: "OrderedDict[object, _Compiled]" = OrderedDict()  # noqa: RUF012
-    _KEPT = 32
-
-    @classmethod
-    def of(
-        cls, call: Call, tensors: Sequence[Any], known: tuple[Tensors, Outline] | None = None
-    ) -> "_Compiled":
-        specs, signature = _specs(tensors), signature_of(call)
-        if signature is None:
-            return cls(call, specs, known)
-        key = signature, specs, known and _specs(known[0]), jax.dtypes.canonicalize_dtype("int64")
-        compiled = cls._latest.pop(key, None) or cls(call, specs, known)
-        cls._latest[key] = compiled
-        if len(cls._latest) > cls._KEPT:
-            cls._latest.popitem(last=False)
-        return compiled
-
-    def __init__(
-        self, call: Call, specs: Sequence[Any], known: tuple[Tensors, Outline] | None
-    ) -> None:
-        device = "cpu" if jax.default_backend() == "cpu" else "cuda"
-        self.staged = staged = Staged(call, specs, device, _spec, known)
-
+    def __init__(self, staged: Staged) -> None:
         @functools.partial(jax.jit, static_argnums=0)
         def gradients(wanted: Sequence[bool], seed: Any, tensors: Tensors, *rest: Any) -> Tensors:
-            work, inputs = (
-                functools.partial(staged.gradients, wanted),
-                itertools.compress(tensors, wanted),
-            )
-            return _in_callback(work, list(inputs), seed, tensors, *rest)
+            work = functools.partial(staged.gradients, wanted)
+            inputs = list(itertools.compress(tensors, wanted))
+            return _in_callback(work, inputs, seed, tensors, *rest)
 
         def primal(seed: Any, *tensors: Any) -> Tensors:
             return _in_callback(staged.run, staged.specs, seed, list(tensors))
