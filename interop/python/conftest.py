@@ -9,7 +9,7 @@ ENVIRONMENTS = {
     " pandas polars h5py onnxruntime matplotlib huggingface_hub safetensors",
     "mxnet": "numpy mxnet dgl torch",
     "old-torch": "numpy ml_dtypes torch",
-    "tensorflow": "numpy ml_dtypes tensorflow jax",
+    "tensorflow": "numpy ml_dtypes tensorflow",
     "megengine": "numpy megengine megenginelite",
 }
 
