@@ -90,7 +90,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(PYTHON) -m mypy.stubtest dlbridge._native
+	$(PYTHON) -m mypy.stubtest dlbridge
 
 test-rust:
 	cargo test --locked --features "$(TEST_FEATURES)"

@@ -92,6 +92,7 @@ def test_the_newest_python(clone, tmp_path):
     python = tmp_path / "venv" / "bin" / "python"
     run(python, "-m", "pip", "install", "numpy", "ml-dtypes", "pytest", "mypy", clone, cwd=tmp_path)
     run(python, "-m", "mypy.stubtest", "dlbridge", cwd=tmp_path)
+    run(python, "-c", "import _dlbridge_autograd", cwd=tmp_path)
     files = ["asarray", "descriptors", "pickle", "processes", "protocol", "stress", "views"]
     tests = [f"interop/python/test_{name}.py" for name in files]
     assert " passed" in run(python, "-m", "pytest", "--quiet", *tests, cwd=clone)

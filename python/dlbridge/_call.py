@@ -16,10 +16,10 @@ Tensors = list[Any]
 Pullback = Callable[[Tensors], Tensors]
 
 
-@functools.cache
-def is_inexact(dtype: object) -> bool:
-    """Of any framework's dtype. Only such tensors have gradients."""
-    return "float" in str(dtype) or "complex" in str(dtype)
+# Of any framework's dtype. Only such tensors have gradients.
+is_inexact: Callable[[object], bool] = functools.cache(
+    lambda dtype: "float" in str(dtype) or "complex" in str(dtype)
+)
 
 
 def give(
@@ -47,7 +47,7 @@ class Function:
     fn: Callable[..., Any]
     inside: str | ModuleType
     name: str
-    # The framework's file in `_autograd`, if it has one.
+    # The framework's file in `_dlbridge_autograd`, if it has one.
     hooks: Callable[[], Any]
     returns: Any
 

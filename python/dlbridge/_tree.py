@@ -136,8 +136,11 @@ class _WalkOnce(_Walk):
         return self.done[id(node)][1]
 
 
-class Slot(int):
-    """Stands in a tree for the leaf at this position."""
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """Stands in a tree for a leaf."""
+
+    position: int
 
 
 class Outline:
@@ -152,7 +155,7 @@ class Outline:
     def filled(self, leaves: Sequence[Any]) -> Any:
         if type(self.skeleton) is Slot:
             return leaves[0]
-        walk = _Walk(leaves.__getitem__, lambda node: type(node) is Slot)
+        walk = _Walk(lambda slot: leaves[slot.position], lambda node: type(node) is Slot)
         return walk.visit(self.skeleton)
 
 

@@ -14,14 +14,14 @@ from ._tree import Outline, Positional, flatten
 _WITH_AUTOGRAD = frozenset(["jax", "mxnet", "tensorflow", "torch"])
 
 
-@functools.cache
-def _hooks(framework: str | None) -> Any:
+def _load_hooks(framework: str | None) -> Any:
     if framework not in _WITH_AUTOGRAD:
         return None
-    return importlib.import_module(f"._autograd.{framework}", __package__)
+    return importlib.import_module(f"_dlbridge_autograd.{framework}")
 
 
-_positional = functools.lru_cache(Positional)
+_hooks: Callable[[str | None], Any] = functools.cache(_load_hooks)
+_positional: Callable[[int], Positional] = functools.lru_cache(Positional)
 
 
 def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,5 +1,8 @@
 """What `wrap` needs of each framework's autograd. No file knows of another framework.
 
+They are apart from `dlbridge`, so that every module of that can be imported and type-checked where
+no framework is installed.
+
 For a function that is written in the framework:
 
 - `take_vjp(f, inputs)` gives the outputs of `f(inputs)` and their `Pullback`.

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tensorflow.python.eager.record import stop_recording
 from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
-from .._call import Call, Pullback, Tensors, is_inexact, refuse_order, without_zeros
-from .._native import convert
-from .._tree import Outline
+from dlbridge._call import Call, Pullback, Tensors, is_inexact, refuse_order, without_zeros
+from dlbridge._native import convert
+from dlbridge._tree import Outline
 
 
 def _has_gradient(value: Any) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 
 import mxnet as mx
 
-from .._call import Call, Pullback, Tensors, is_inexact, without_zeros
-from .._native import asarray, concat, convert
-from .._tree import Outline
+from dlbridge._call import Call, Pullback, Tensors, is_inexact, without_zeros
+from dlbridge._native import asarray, concat, convert
+from dlbridge._tree import Outline
 
 
 @atexit.register

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .._call import Call, Pullback, Tensors, refuse_order
-from .._native import convert
-from .._tree import Outline
+from dlbridge._call import Call, Pullback, Tensors, refuse_order
+from dlbridge._native import convert
+from dlbridge._tree import Outline
 
 
 def take_vjp(f: Callable[[Tensors], Tensors], inputs: Tensors) -> tuple[Tensors, Pullback]:

@@ -12,10 +12,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental import io_callback
 
-from .._call import Call, Pullback, Tensors, is_inexact, refuse_order
-from .._native import Tensor, convert, from_dlpack
-from .._staged import Staged
-from .._tree import Outline
+from dlbridge._call import Call, Pullback, Tensors, is_inexact, refuse_order
+from dlbridge._native import Tensor, convert, from_dlpack
+from dlbridge._staged import Staged
+from dlbridge._tree import Outline
 
 
 def _conjugated(value: Any) -> Any:
