@@ -95,6 +95,7 @@ lint: $(INSTALLED)
 test-rust:
 	cargo test --locked --features "$(TEST_FEATURES)"
 	DLBRIDGE_SIMD=portable cargo test --locked --features "$(TEST_FEATURES)" --tests
+	DLBRIDGE_SIMD=avx2 cargo test --locked --features "$(TEST_FEATURES)" --lib --test api
 
 bench: bench-python bench-rust
 
@@ -120,4 +121,4 @@ skip-%:
 
 # Other suites add prerequisites to `test` and `bench`, and Cargo features to TEST_FEATURES and
 # BENCH_FEATURES.
-include $(sort $(wildcard interop/*/*.mk))
+include $(sort $(wildcard interop/*/*.mk mk/*.mk))

@@ -7,6 +7,7 @@ import batches
 import chart
 import columns
 import copies
+import everyday
 import exchange
 import gradients
 import numpy as np
@@ -14,7 +15,16 @@ import torch
 
 import dlbridge
 
-PARTS = ["exchange", "existing", "allocating", "sizes", "batches", "columns", "gradients"]
+PARTS = [
+    "exchange",
+    "everyday",
+    "existing",
+    "allocating",
+    "sizes",
+    "batches",
+    "columns",
+    "gradients",
+]
 
 
 def main() -> None:
@@ -22,13 +32,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="tables to print")
     parser.add_argument("--chart", type=Path, help="write the 'existing' table as an SVG file")
     parser.add_argument("--smoke", action="store_true", help="only show that everything runs")
+    parser.add_argument("--jobs", default="", help="a pattern that picks everyday jobs")
     options = parser.parse_args()
     nbytes, largest, seconds = (
         (1 << 20, 1 << 18, 0.01) if options.smoke else (1 << 26, 1 << 30, 0.5)
     )
 
     threads = dlbridge.get_num_threads()
-    torch.set_num_threads(threads)
     print(f"NumPy {np.__version__}, torch {torch.__version__}, {threads} threads; medians")
     if "exchange" in options.only:
         exchange.run(seconds)
@@ -47,6 +57,9 @@ def main() -> None:
         columns.run(seconds, options.smoke)
     if "gradients" in options.only:
         gradients.run(seconds, options.smoke)
+    # Last, as it changes how the process allocates.
+    if "everyday" in options.only:
+        everyday.run(seconds, options.smoke, options.jobs)
 
 
 if __name__ == "__main__":

@@ -228,3 +228,40 @@ def test_object_pointers_are_never_taken_as_bytes():
     with pytest.raises(BufferError, match="object array"):
         dlbridge.frombytes(np.array([None]), 8, "uint8")
     assert dlbridge.frombytes(np.ones(1, [("Odd", "u1")]), 1, "uint8").tolist() == [1]
+
+
+RUNS = [
+    [1, -2, 3],
+    [2**62, -(2**62), 2**53 + 1],
+    [0.5, -1e300, float("inf")],
+    [True, False, True],
+    [1 + 2j, -3j, 0j],
+    *(list(np.arange(3).astype(name)) for name in "?bBhHiIlLqefdFD"),
+]
+
+
+@pytest.mark.parametrize("second", RUNS, ids=lambda run: type(run[0]).__name__)
+def test_long_runs_of_numbers_give_what_numpy_does(second):
+    for first in RUNS:
+        values = first * 500 + second * 1500 + first
+        expected = np.asarray(values)
+        # NumPy makes floats of any signed integers with uint64, even where one type holds them all.
+        if expected.dtype.kind != "f" or any(
+            np.asarray(run).dtype.kind == "f" for run in (first, second)
+        ):
+            assert_same(dlbridge.asarray(values), expected)
+            assert_same(
+                dlbridge.asarray([values[i : i + 3] for i in range(0, len(values), 3)]),
+                expected.reshape(-1, 3),
+            )
+
+
+@pytest.mark.parametrize("odd_one", [300, -1, 2**63, 2**200])
+def test_one_integer_that_does_not_fit_is_found_in_a_run(odd_one):
+    with pytest.raises(ValueError, match=r"range of uint8|128 bits"):
+        dlbridge.asarray([1] * 1500 + [odd_one] + [1] * 9, dtype="uint8")
+
+
+def test_a_number_in_the_place_of_a_row_is_ragged():
+    with pytest.raises(ValueError, match="ragged"):
+        dlbridge.asarray([[1.0, 2.0], 3.0])

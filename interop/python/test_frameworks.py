@@ -294,3 +294,17 @@ class TestMegEngine:
 
     def test_lite_tensor_without_a_layout_is_refused(self, megenginelite):
         assert_refused(megenginelite.LiteTensor(), "layout")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool", "float16", "complex64", "bfloat16"])
+def test_every_import_of_a_jax_array_outlives_its_deletion(jax, dtype):
+    # The first import of a type goes another way than the later ones.
+    for _ in range(2):
+        array = jax.numpy.ones((300, 400), dtype)
+        tensor = dlbridge.from_dlpack(array)
+        assert (tensor.dtype, tensor.data_ptr) == (dtype, array.unsafe_buffer_pointer())
+        assert tensor.readonly
+        jax.jit(lambda x: x * x.dtype.type(0), donate_argnums=0)(array).block_until_ready()
+        array.delete()
+        jax.numpy.zeros((300, 400), dtype).block_until_ready()
+        assert dlbridge.array_equal(tensor, np.ones((300, 400)))

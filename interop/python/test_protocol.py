@@ -198,3 +198,49 @@ def test_tvm_function_takes_and_returns_a_tensor(tvm_ffi, tensor):
 
 def test_tvm_tensor_is_imported(tvm_ffi, tensor):
     assert dlbridge.from_dlpack(tvm_ffi.from_dlpack(tensor)).data_ptr == tensor.data_ptr
+
+
+class Recording:
+    """Exports a forged tensor on `device`, and notes what it was asked."""
+
+    def __init__(self, device):
+        self.device, self.calls = device, []
+
+    def __dlpack_device__(self):
+        self.calls.append("device")
+        return self.device
+
+    def __dlpack__(self, *, max_version, **keywords):
+        self.calls.append(keywords)
+        return Forged(device=self.device).capsule()
+
+
+def test_the_device_is_asked_for_unless_a_type_has_kept_to_the_cpu():
+    class Mostly(Recording):
+        pass
+
+    def calls(device):
+        dlbridge.from_dlpack(producer := Mostly(device))
+        return producer.calls
+
+    cpu, rocm = (1, 0), (10, 0)
+    assert calls(cpu) == ["device", {}]
+    assert calls(cpu) == [{}]
+    assert calls(rocm) == [{}, "device", {"stream": None}]
+    assert calls(rocm) == ["device", {"stream": None}]
+    assert calls(cpu) == ["device", {}]
+    assert calls(rocm) == ["device", {"stream": None}]
+
+
+def test_an_object_without_the_method_of_its_fellows_is_no_producer(tensor):
+    class Sometimes:
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(3)
+
+    producer = Sometimes()
+    producer.__dlpack__ = tensor.__dlpack__
+    for _ in range(2):
+        assert dlbridge.asarray(producer).shape == (2, 3)
+    assert dlbridge.asarray(Sometimes()).tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="asarray"):
+        dlbridge.from_dlpack(Sometimes())

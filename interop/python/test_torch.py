@@ -283,3 +283,20 @@ def test_writes_through_a_tensor_or_its_views_bump_the_version():
     for copy in tensor.copy(), tensor.T.reshape(4), dlbridge.asarray(source, dtype="int8"):
         copy.fill(3)
     assert source._version == version + 2
+
+
+def test_a_subclass_is_asked_through_its_own_hook_but_not_the_inherited_one():
+    asked = []
+
+    class Watching(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            asked.append(function.__name__)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    values = torch.arange(4.0)
+    assert dlbridge.from_dlpack(values.as_subclass(Watching)).tolist() == [0, 1, 2, 3]
+    assert "is_neg" in asked
+    with pytest.raises(BufferError, match="requires grad"):
+        dlbridge.from_dlpack(values.clone().requires_grad_().as_subclass(Subclass))
+    assert type(values.as_subclass(Subclass) + 1) is Subclass

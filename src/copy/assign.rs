@@ -1,5 +1,8 @@
 //! Writing into an existing tensor.
 
+use super::cast::Cast;
+use super::host::{self, Team};
+use super::simd::Simd;
 use super::{Encoding, Region, check_cast, device, transfer};
 use crate::allocate::Placement;
 use crate::error::during;
@@ -34,15 +37,49 @@ impl TensorMut<'_> {
         src.layout().broadcast_for_assignment(dst.layout.shape, &mut broadcast)?;
         let source = source.part(&broadcast);
 
-        if dst.layout.is_empty() || source.is_same_as(dst) {
+        if dst.layout.is_empty() {
             return Ok(());
         }
         if source.may_overlap(dst) {
+            if source.is_same_as(dst) {
+                return Ok(());
+            }
+            if (src.device(), self.device()) == (Device::CPU, Device::CPU) {
+                src.require_host().and(self.tensor.require_host())?;
+                // SAFETY: the guard is the right to write, and both are ready on the host.
+                if unsafe { host::try_shift(dst, source) } {
+                    return Ok(());
+                }
+            }
             let placement = Placement { dtype: source.dtype(), ..Placement::of(src) };
             return self.assign(&src.duplicate(encoding, placement)?, Encoding::PLAIN);
         }
         // SAFETY: the guard is the right to write, and the source lies elsewhere.
         unsafe { transfer(dst, source) }
+    }
+
+    /// Writes `src` to a contiguous tensor, from the element at `start` on.
+    ///
+    /// # Safety
+    /// `src` must lie outside this tensor.
+    #[cfg(feature = "python")]
+    pub(crate) unsafe fn place(
+        &mut self,
+        start: usize,
+        src: &Tensor,
+        encoding: Encoding,
+    ) -> Result<()> {
+        use crate::layout::LayoutSink;
+        assert!(self.tensor.is_contiguous() && start + src.len() <= self.tensor.len());
+        let mut place = LayoutBuf::new();
+        place.set_contiguous(src.shape());
+        place.offset = start as isize;
+        let (dst, src) = (Region::of(&self.tensor).part(&place), Region::of(src).encoded(encoding));
+        if dst.layout.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the guard is the right to write, the place is inside it, and the source lies elsewhere.
+        unsafe { transfer(dst, src) }
     }
 
     /// Overwrites the elements with those in `bytes`, which are in row-major order.
@@ -86,7 +123,26 @@ impl TensorMut<'_> {
     /// If `value` is an integer that an integer tensor cannot hold, or is complex and the tensor
     /// is not.
     pub fn fill(&mut self, value: impl Into<Scalar>) -> Result<()> {
-        during("fill", || self.repeat(&element_of(value.into(), self.dtype())?))
+        during("fill", || self.fill_with(value.into()))
+    }
+
+    fn fill_with(&mut self, value: Scalar) -> Result<()> {
+        let (dst, dtype) = (Region::of(&self.tensor), self.dtype());
+        let (wide, bytes) = widest_form(value, dtype)?;
+        if self.device() != Device::CPU || dtype.lanes() > 1 || dtype.is_packed() {
+            return self.repeat(&element_of(&bytes[..wide.size()], wide, dtype)?);
+        }
+        check_cast(wide, dtype)?;
+        let (mut element, simd) = (bytes, Simd::detect());
+        if let Some(cast) = Cast::new(wide.lane(), dtype.lane(), Encoding::PLAIN, simd) {
+            // SAFETY: both arrays hold a scalar of any format.
+            unsafe { cast.run(bytes.as_ptr(), element.as_mut_ptr(), 1) };
+        }
+        dst.tensor.require_host()?;
+        dst.prepare_to_write();
+        // SAFETY: the guard is the right to write, and the element has the tensor's data type.
+        unsafe { host::fill(Team::for_traffic, &dst, &element[..dtype.size()], simd) };
+        Ok(())
     }
 
     /// Like [`assign`](Self::assign) from a host tensor of one element, whose value of this moment is
@@ -103,19 +159,27 @@ impl TensorMut<'_> {
     }
 }
 
-/// A 0-d host tensor with `value` in each lane.
-fn element_of(value: Scalar, dtype: DType) -> Result<Tensor> {
-    let wide = match value {
-        Scalar::Bool(value) => Tensor::from_array(value),
-        Scalar::Float(value) => Tensor::from_array(value),
-        Scalar::Complex(value) => Tensor::from_array(value),
+/// A data type that holds `value`, which is meant for `dtype`, and its bytes in that type.
+fn widest_form(value: Scalar, dtype: DType) -> Result<(DType, [u8; 16])> {
+    let (wide, words) = match value {
+        Scalar::Bool(value) => (DType::BOOL, [u64::from_ne_bytes([value.into(); 8]), 0]),
+        Scalar::Float(value) => (DType::F64, [value.to_bits(), 0]),
+        Scalar::Complex(value) => (DType::COMPLEX128, [value.re.to_bits(), value.im.to_bits()]),
         Scalar::Int(value) => {
             check_integer_fits(value, dtype)?;
-            (i64::try_from(value).map(Tensor::from_array))
-                .or(u64::try_from(value).map(Tensor::from_array))
-                .unwrap_or_else(|_| Tensor::from_array(value as f64))
+            match () {
+                _ if i64::try_from(value).is_ok() => (DType::I64, [value as u64, 0]),
+                _ if u64::try_from(value).is_ok() => (DType::U64, [value as u64, 0]),
+                _ => (DType::F64, [(value as f64).to_bits(), 0]),
+            }
         }
     };
+    Ok((wide, bytemuck::cast(words)))
+}
+
+/// A 0-d host tensor of `dtype`, with the `wide` scalar in `bytes` in each lane.
+fn element_of(bytes: &[u8], wide: DType, dtype: DType) -> Result<Tensor> {
+    let wide = Tensor::from_bytes(bytes, &[], wide)?;
     if dtype.lanes() == 1 {
         return wide.astype(dtype);
     }

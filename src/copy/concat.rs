@@ -189,22 +189,25 @@ impl<'a> Join<'a> {
         parts.iter().map(|(part, _)| if self.is_stack { 1 } else { part.shape()[self.axis] }).sum()
     }
 
-    /// Each of `parts`, with its place in `whole`. `strides` are those of a place.
+    /// Gives any of `parts` with its place in `whole`. `strides` are those of a place.
     fn places<'b>(
         &self,
         whole: Region<'b>,
         strides: &'b [isize],
         parts: &'b [Part<'_>],
-    ) -> Vec<(Region<'b>, Region<'b>)> {
-        let mut offset = whole.offset;
-        let place = |part: &'b Part<'_>| {
-            let place =
-                Region { layout: Layout { shape: part.0.shape(), strides }, offset, ..whole };
+    ) -> impl Fn(usize) -> (Region<'b>, Region<'b>) + Sync {
+        let mut next = whole.offset;
+        let advance = |part: &Part<'_>| {
             let extent = self.extent_of(std::slice::from_ref(part)) as isize;
-            offset = offset.wrapping_add(extent.wrapping_mul(whole.layout.strides[self.axis]));
-            (place, Region::of(&part.0).encoded(part.1))
+            let end = next.wrapping_add(extent.wrapping_mul(whole.layout.strides[self.axis]));
+            std::mem::replace(&mut next, end)
         };
-        parts.iter().map(place).collect()
+        let offsets: Vec<_> = parts.iter().map(advance).collect();
+        move |at| {
+            let ((part, encoding), offset) = (&parts[at], offsets[at]);
+            let place = Region { layout: Layout { shape: part.shape(), strides }, offset, ..whole };
+            (place, Region::of(part).encoded(*encoding))
+        }
     }
 
     /// # Safety
@@ -225,15 +228,18 @@ impl<'a> Join<'a> {
                 whole.tensor.require_host()?;
                 whole.prepare_to_write();
                 parts.iter().try_for_each(|(part, _)| part.require_host())?;
-                host::copy_each(&self.places(whole, &strides, parts), simd::Simd::detect())
+                let size = whole.dtype().size() + parts[0].0.dtype().size();
+                let (traffic, places) =
+                    (whole.layout.len().saturating_mul(size), self.places(whole, &strides, parts));
+                host::copy_each(parts.len(), traffic, places, simd::Simd::detect())
             } else if are_parts_on_host
                 && parts.len() > 1
                 && whole.tensor.device().kind() == DeviceKind::Cuda
             {
                 self.upload(whole, parts)
             } else {
-                self.places(whole, &strides, parts)
-                    .into_iter()
+                (0..parts.len())
+                    .map(self.places(whole, &strides, parts))
                     .try_for_each(|(to, from)| transfer(to, from))
             }
         }

@@ -4,11 +4,15 @@ use std::ptr::NonNull;
 
 use super::{Encoding, Region, check_cast, transfer};
 use crate::allocate::Placement;
+use crate::dtype::Lane;
 use crate::error::during;
 use crate::ffi::DLManagedTensor;
 use crate::storage::{Contents, Owner, try_with_capacity};
 use crate::tensor::{Memory, Ordered};
 use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
+
+/// So few contiguous bytes are copied with no plan, as one thread would move them anyway.
+const SHORT_BYTES: usize = 64 << 10;
 
 impl Tensor {
     /// The one copy that every conversion makes: contiguous, writable and decoded.
@@ -147,6 +151,16 @@ impl Tensor {
     pub(crate) unsafe fn copy_to_raw(&self, data: *mut u8, nbytes: usize) -> Result<()> {
         // SAFETY: the borrowed tensor is gone before this returns, and is the caller's to write.
         unsafe {
+            if (1..SHORT_BYTES).contains(&nbytes)
+                && self.device() == Device::CPU
+                && self.is_contiguous()
+                && self.dtype().lane() != Lane::Bool
+                && !self.dtype().is_packed()
+                && self.nbytes() == nbytes
+            {
+                data.copy_from_nonoverlapping(self.as_bytes()?.as_ptr(), nbytes);
+                return Ok(());
+            }
             let output = Self::borrowing(data, nbytes, self.shape(), self.dtype())?;
             if self.dtype().is_packed() && nbytes > 0 {
                 self.require_reachable()?;

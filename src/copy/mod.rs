@@ -23,6 +23,8 @@ pub use compare::Tolerance;
 pub(crate) use compare::allclose;
 #[cfg(feature = "python")]
 pub(crate) use concat::Join;
+#[cfg(feature = "python")]
+pub(crate) use host::{HostPool, Work, offer_pool};
 pub use host::{num_threads, set_num_threads};
 #[cfg(feature = "extension")]
 pub(crate) use narrow::check_values_fit;
@@ -37,11 +39,26 @@ use crate::{Device, Result};
 ///
 /// # Safety
 /// The caller must have the right to write `dst`, which overlaps neither itself nor `src`.
+#[inline(always)]
 unsafe fn transfer(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     check_cast(src.dtype(), dst.dtype())?;
+    dst.prepare_to_write();
+    // SAFETY: the caller may write `dst`.
+    unsafe {
+        if (dst.tensor.device(), src.tensor.device()) == (Device::CPU, Device::CPU) {
+            on_host(dst, src)
+        } else {
+            in_stream_order(dst, src)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`transfer`].
+#[inline(never)]
+unsafe fn in_stream_order(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     dst.tensor.require_reachable()?;
     src.tensor.require_reachable()?;
-    dst.prepare_to_write();
     // SAFETY: the caller may write `dst`, and each way is taken for its own devices.
     Ordered::new(Some(dst.tensor), [src.tensor], Device::CPU)?.run(|| unsafe {
         if device::is_involved(dst.tensor.device(), src.tensor.device()) {
@@ -54,9 +71,10 @@ unsafe fn transfer(dst: Region<'_>, src: Region<'_>) -> Result<()> {
 
 /// # Safety
 /// As for [`transfer`].
+#[inline(always)]
 unsafe fn on_host(dst: Region<'_>, src: Region<'_>) -> Result<()> {
     dst.tensor.require_host()?;
     src.tensor.require_host()?;
     // SAFETY: both are on the host, and the caller vouches for the rest.
-    unsafe { host::copy(dst, src, simd::Simd::detect()) }
+    unsafe { host::copy(&dst, &src, simd::Simd::detect()) }
 }

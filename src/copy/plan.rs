@@ -14,6 +14,8 @@ pub(super) struct Axis {
 }
 
 impl Axis {
+    pub(super) const ONCE: Self = Self { extent: 1, src: 0, dst: 0 };
+
     /// Whether `outer` carries on in the source where this axis ends.
     pub(super) fn src_continues_in(self, outer: Self) -> bool {
         self.src.checked_mul(self.extent as isize) == Some(outer.src)
@@ -22,6 +24,75 @@ impl Axis {
     pub(super) fn dst_continues_in(self, outer: Self) -> bool {
         self.dst.checked_mul(self.extent as isize) == Some(outer.dst)
     }
+}
+
+/// A distance on each side of a copy.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Offsets {
+    pub src: isize,
+    pub dst: isize,
+}
+
+/// A position on several axes, innermost first, with its offsets on both sides.
+pub(super) struct Cursor<'a> {
+    axes: &'a [Axis],
+    index: PerAxis<usize>,
+    pub offsets: Offsets,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    pub(super) fn new(axes: &'a [Axis], mut position: usize) -> Self {
+        let mut cursor = Self { axes, index: PerAxis::new(), offsets: Offsets::default() };
+        for axis in axes {
+            let index = if position == 0 { 0 } else { position % axis.extent };
+            position = if position == 0 { 0 } else { position / axis.extent };
+            cursor.index.push(index);
+            cursor.offsets.src += index as isize * axis.src;
+            cursor.offsets.dst += index as isize * axis.dst;
+        }
+        cursor
+    }
+
+    /// Moves to the next position, and from the last to the first.
+    #[inline]
+    pub(super) fn advance(&mut self) {
+        for (axis, index) in self.axes.iter().zip(&mut self.index) {
+            if *index + 1 < axis.extent {
+                *index += 1;
+                self.offsets.src += axis.src;
+                self.offsets.dst += axis.dst;
+                return;
+            }
+            self.offsets.src -= *index as isize * axis.src;
+            self.offsets.dst -= *index as isize * axis.dst;
+            *index = 0;
+        }
+    }
+}
+
+/// How many positions `axes` have together.
+#[inline]
+pub(super) fn positions(axes: &[Axis]) -> usize {
+    axes.iter().map(|axis| axis.extent).product()
+}
+
+/// Merges the axes, of which there is at least one, that continue each other on both sides.
+#[inline]
+pub(super) fn fuse(axes: &mut PerAxis<Axis>) {
+    let mut last = 0;
+    for next in 1..axes.len() {
+        let (inner, outer) = (axes[last], axes[next]);
+        if inner.extent == 1 {
+            axes[last] = outer;
+        } else if inner.src_continues_in(outer) && inner.dst_continues_in(outer) {
+            axes[last].extent *= outer.extent;
+        } else if outer.extent > 1 {
+            last += 1;
+            axes[last] = outer;
+        }
+    }
+    axes.truncate(last + 1);
 }
 
 /// How one side's items are addressed.
@@ -54,17 +125,38 @@ pub(super) struct Plan {
 impl Plan {
     /// Plans a copy between non-empty regions of one shape and with as many lanes.
     pub(super) fn new(dst: Region<'_>, src: Region<'_>) -> Self {
-        // Producers store true as any byte but 0, and some consumers know it only as 1.
-        Self::moving(dst, src, src.dtype().lane() != Lane::Bool)
+        let mut plan = Self::blank();
+        plan.set(dst, src);
+        plan
     }
 
     /// Like [`new`](Self::new), but bools keep their bytes.
     pub(super) fn verbatim(dst: Region<'_>, src: Region<'_>) -> Self {
-        Self::moving(dst, src, true)
+        let mut plan = Self::blank();
+        plan.set_verbatim(dst, src);
+        plan
+    }
+
+    /// A plan to be [set](Self::set) where it stands, as moving one costs a small copy its time.
+    #[inline(always)]
+    pub(super) fn blank() -> Self {
+        let side = Side { item: Lane::U8, packed: false, offset: 0 };
+        Self { axes: PerAxis::new(), src: side, dst: side }
     }
 
     #[inline(always)]
-    fn moving(dst: Region<'_>, src: Region<'_>, keeps_bytes: bool) -> Self {
+    pub(super) fn set(&mut self, dst: Region<'_>, src: Region<'_>) {
+        // Producers store true as any byte but 0, and some consumers know it only as 1.
+        self.set_moving(dst, src, src.dtype().lane() != Lane::Bool);
+    }
+
+    #[inline(always)]
+    pub(super) fn set_verbatim(&mut self, dst: Region<'_>, src: Region<'_>) {
+        self.set_moving(dst, src, true);
+    }
+
+    #[inline(always)]
+    fn set_moving(&mut self, dst: Region<'_>, src: Region<'_>, keeps_bytes: bool) {
         let moves_bytes = keeps_bytes
             && src.dtype() == dst.dtype()
             && !src.dtype().is_packed()
@@ -72,16 +164,16 @@ impl Plan {
         let side = |region: Region<'_>| {
             let dtype = region.dtype();
             let item = if moves_bytes { Lane::U8 } else { dtype.lane() };
-            let packed = item.bits() < 8 && (dtype.is_packed() || dtype.lanes() > 1);
+            let packed = !moves_bytes && !dtype.has_whole_lanes();
             let step = (region.tensor.dtype().bits() / if packed { 1 } else { 8 }) as isize;
             (Side { item, packed, offset: region.offset * step }, step)
         };
         let ((src_side, src_step), (dst_side, dst_step)) = (side(src), side(dst));
-        let mut plan = Self { axes: PerAxis::new(), src: src_side, dst: dst_side };
+        (self.src, self.dst) = (src_side, dst_side);
 
         // Fewer than 64 axes can have more than one position, so the items' own axis fits.
         let items = if moves_bytes { dst.dtype().size() } else { dst.dtype().lanes().into() };
-        plan.axes.push(Axis {
+        self.axes.push(Axis {
             extent: items,
             src: src_side.item_step(),
             dst: dst_side.item_step(),
@@ -90,15 +182,14 @@ impl Plan {
             src.layout.moving_axes().rev().zip(dst.layout.moving_axes().rev())
         {
             let axis = Axis { extent, src: from * src_step, dst: to * dst_step };
-            let axis = if to < 0 { plan.reverse(axis) } else { axis };
-            plan.axes.push(axis);
+            let axis = if to < 0 { self.reverse(axis) } else { axis };
+            self.axes.push(axis);
         }
-        plan.axes.sort_by_key(|axis| axis.dst);
-        plan.fuse();
+        self.axes.sort_by_key(|axis| axis.dst);
+        fuse(&mut self.axes);
         if src.dtype() == dst.dtype() && !src.encoding.changes_values() {
-            plan.move_packed_items_as_bytes();
+            self.move_packed_items_as_bytes();
         }
-        plan
     }
 
     /// `axis` walked from its other end, which becomes the start of the plan.
@@ -107,22 +198,6 @@ impl Plan {
         self.src.offset += axis.src * last;
         self.dst.offset += axis.dst * last;
         Axis { src: -axis.src, dst: -axis.dst, ..axis }
-    }
-
-    fn fuse(&mut self) {
-        let mut last = 0;
-        for next in 1..self.axes.len() {
-            let (inner, outer) = (self.axes[last], self.axes[next]);
-            if inner.extent == 1 {
-                self.axes[last] = outer;
-            } else if inner.src_continues_in(outer) && inner.dst_continues_in(outer) {
-                self.axes[last].extent *= outer.extent;
-            } else {
-                last += 1;
-                self.axes[last] = outer;
-            }
-        }
-        self.axes.truncate(last + 1);
     }
 
     /// Runs of packed items that begin and end on byte boundaries need no unpacking.
@@ -159,6 +234,6 @@ impl Plan {
     }
 
     pub(super) fn items(&self) -> usize {
-        self.axes.iter().map(|axis| axis.extent).product()
+        positions(&self.axes)
     }
 }

@@ -70,7 +70,16 @@ impl<'a> Region<'a> {
         self.encoding.dtype_of(self.tensor)
     }
 
+    /// The address of the first element, if that starts on a byte.
+    #[inline]
+    pub(super) fn first(self) -> *mut u8 {
+        self.tensor
+            .data_ptr()
+            .wrapping_offset(self.offset * self.tensor.dtype().bits() as isize / 8)
+    }
+
     /// The addresses from the lowest byte of a non-empty region to just past its highest.
+    #[inline]
     pub(super) fn addresses(self) -> Range<usize> {
         let (low, high) = self.layout.span().expect("checked when the tensor was made");
         let step = self.tensor.dtype().bits() as isize;
@@ -92,6 +101,7 @@ impl<'a> Region<'a> {
     }
 
     /// Whether two non-empty regions may have a byte in common.
+    #[inline]
     pub(super) fn may_overlap(self, other: Self) -> bool {
         let theirs = other.addresses();
         (self.tensor.seen_from(other.tensor, self.addresses()))

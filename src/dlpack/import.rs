@@ -54,12 +54,17 @@ impl<F: FnOnce()> Drop for OnDrop<F> {
 }
 
 impl Tensor {
-    /// Validates `raw` and wraps it. `owner` is dropped at once if it is refused.
+    /// Validates `raw` and wraps it. `owner` is dropped at once if it is refused. It is a function so
+    /// that its result is written straight into the header.
     ///
     /// # Safety
     /// As for [`from_foreign`](Self::from_foreign), with `owner` in the place of `release`.
     #[inline(always)]
-    pub(crate) unsafe fn adopt(raw: &DLTensor, dialect: Dialect, owner: Owner) -> Result<Self> {
+    pub(crate) unsafe fn adopt(
+        raw: &DLTensor,
+        dialect: Dialect,
+        owner: impl FnOnce() -> Owner,
+    ) -> Result<Self> {
         // SAFETY: the caller vouches for the arrays and for the memory.
         unsafe { Self::adopt_repaired(raw, dialect, owner, |_, _| ()) }
     }
@@ -73,14 +78,14 @@ impl Tensor {
     pub(crate) unsafe fn adopt_repaired(
         raw: &DLTensor,
         dialect: Dialect,
-        owner: Owner,
+        owner: impl FnOnce() -> Owner,
         repair: impl FnOnce(&mut [isize], DType),
     ) -> Result<Self> {
         // SAFETY: the caller vouches for the arrays and for the memory.
         unsafe {
             let (mut layout, description) = read(raw, dialect)?;
             repair(layout.axes_mut().1, description.dtype);
-            Self::validated(layout, description, || owner)
+            Self::validated(layout, description, owner)
         }
     }
 
@@ -103,10 +108,10 @@ impl Tensor {
     ///
     /// # Safety
     /// `managed` must be live, and its data must stay so until `owner` is dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn adopt_versioned(
         managed: NonNull<DLManagedTensorVersioned>,
-        owner: Owner,
+        owner: impl FnOnce() -> Owner,
         repair: impl FnOnce(&mut [isize], DType),
     ) -> Result<Self> {
         // SAFETY: the version comes first in every version.
@@ -150,7 +155,7 @@ impl Tensor {
                     Some(block) => Ok(Self::reclaimed(block)),
                     None => {
                         let deleter = Callback::new(managed.as_ptr().cast(), delete_versioned);
-                        Self::adopt_versioned(managed, Owner::Foreign(deleter), |_, _| ())
+                        Self::adopt_versioned(managed, || Owner::Foreign(deleter), |_, _| ())
                     }
                 }
             }
@@ -172,11 +177,9 @@ impl Tensor {
                     Some(block) => Ok(Self::reclaimed(block)),
                     None => {
                         let deleter = Callback::new(managed.as_ptr().cast(), delete_legacy);
-                        Self::adopt(
-                            &managed.read().dl_tensor,
-                            Dialect::Legacy,
-                            Owner::Foreign(deleter),
-                        )
+                        Self::adopt(&managed.read().dl_tensor, Dialect::Legacy, || {
+                            Owner::Foreign(deleter)
+                        })
                     }
                 }
             }
@@ -219,7 +222,7 @@ impl Tensor {
         let (callback, _) = Callback::dropping(OnDrop(Some(release)));
         // SAFETY: passed on to the caller.
         during("from_foreign", || unsafe {
-            Self::adopt(raw, Dialect::Versioned(flags), Owner::Foreign(callback))
+            Self::adopt(raw, Dialect::Versioned(flags), || Owner::Foreign(callback))
         })
     }
 
@@ -231,7 +234,7 @@ impl Tensor {
     pub unsafe fn from_unowned(raw: &DLTensor, flags: DlpackFlags) -> Result<Self> {
         // SAFETY: passed on to the caller.
         during("from_unowned", || unsafe {
-            Self::adopt(raw, Dialect::Versioned(flags), Owner::Nobody)
+            Self::adopt(raw, Dialect::Versioned(flags), || Owner::Nobody)
         })
     }
 }

@@ -116,6 +116,12 @@ impl DType {
         !self.bits().is_multiple_of(8)
     }
 
+    /// Whether each scalar has bytes of its own.
+    #[inline]
+    pub(crate) const fn has_whole_lanes(self) -> bool {
+        self.lane.bits() >= 8 || self.padded && self.lanes == 1
+    }
+
     /// Whether elements have unused high bits that fill them up to whole bytes.
     pub const fn is_padded(self) -> bool {
         self.padded

@@ -158,13 +158,15 @@ pub(crate) trait LayoutSink {
     /// Says where the first element lies, relative to that of the layout this is derived from.
     fn set_offset(&mut self, offset: isize);
 
-    #[inline]
+    #[inline(always)]
     fn extend(&mut self, axes: impl Iterator<Item = (usize, isize)>) {
-        axes.for_each(|axis| self.push(axis));
+        for axis in axes {
+            self.push(axis);
+        }
     }
 
     /// Starts out as the row-major layout of `shape`. The strides mean nothing if it is too large.
-    #[inline]
+    #[inline(always)]
     fn set_contiguous(&mut self, shape: &[usize]) {
         self.extend(shape.iter().map(|&extent| (extent, 0)));
         let ((shape, strides), mut covered) = (self.axes_mut(), 1isize);

@@ -90,9 +90,24 @@ impl Layout<'_> {
     /// Hand-made strides so tangled that a million steps do not settle it count as overlapping.
     #[inline]
     pub fn is_self_overlapping(self) -> bool {
-        !self.is_contiguous() && self.repeats_an_element()
+        !self.is_nested() && !self.is_empty() && self.repeats_an_element()
     }
 
+    /// Whether the axes, from one end or the other, each step over all that came before.
+    #[inline]
+    fn is_nested(self) -> bool {
+        fn in_order(mut axes: impl Iterator<Item = (usize, isize)>) -> bool {
+            let mut reach = 0usize;
+            axes.all(|(extent, stride)| {
+                let is_beyond = stride.unsigned_abs() > reach;
+                reach = reach.wrapping_add(stride.unsigned_abs().wrapping_mul(extent - 1));
+                is_beyond
+            })
+        }
+        in_order(self.moving_axes().rev()) || in_order(self.moving_axes())
+    }
+
+    #[inline(never)]
     fn repeats_an_element(self) -> bool {
         if self.moving_axes().any(|(_, stride)| stride == 0) {
             return true;

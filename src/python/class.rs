@@ -18,6 +18,8 @@ use super::values::errors::{raise, with_operation_name};
 use super::values::{elements, streams};
 use super::work::{into_plain_tensor, on_stream, ready_on_stream, run_on, wait, write_from};
 use super::{company, deliver, import, numbers, pickle, sharing};
+use crate::allocate::Placement;
+use crate::copy::Encoding;
 use crate::handover::{Sharing, Source};
 use crate::layout::PerAxis;
 use crate::{CopyMode, Device, ErrorKind, Index, Request, Result, Tensor, TensorMut};
@@ -44,7 +46,20 @@ impl PyTensor {
         with_operation_name(operation, body).map(|tensor| self.view_of(py, tensor))
     }
 
+    #[inline(always)]
     fn converted(&self, py: Python<'_>, request: Request) -> PyResult<Tensor> {
+        let (tensor, dtype) = (self.tensor(), request.dtype.unwrap_or(self.tensor().dtype()));
+        let is_cast = request.copy == CopyMode::IfNeeded && dtype != tensor.dtype();
+        // There is nothing to decide, and deciding would take longer than a small copy.
+        if (is_cast || request.copy == CopyMode::Always)
+            && tensor.device() == Device::CPU
+            && request.device.is_none()
+        {
+            let bytes = tensor.len().saturating_mul(dtype.size().max(tensor.dtype().size()));
+            return run_on(py, bytes, Device::CPU, || {
+                tensor.duplicate(Encoding::PLAIN, Placement::new(dtype, Device::CPU))
+            });
+        }
         into_plain_tensor(py, self.tensor().clone().into(), request)
     }
 
@@ -99,7 +114,7 @@ impl PyTensor {
         sources: &[Source],
         write: impl FnOnce(&mut TensorMut<'_>) -> Result<()> + Send,
     ) -> PyResult<()> {
-        let leased = Leased::new(py, self.tensor().clone(), Access::Assignment)?;
+        let leased = Leased::new(py, self.tensor(), Access::Assignment)?;
         let tensor = leased.tensor();
         write_from(py, tensor, sources, || {
             // SAFETY: no kernel's argument has this memory. Beyond that, as with every framework's
@@ -186,8 +201,12 @@ impl PyTensor {
 
     fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(key.py(), "index", || {
+            // With one entry known to the compiler, the loops over an index fall away.
+            if !key.is_instance_of::<PyTuple>() {
+                return Ok(self.tensor().slice_inline(&[arguments::index_entry(key)?])?);
+            }
             let mut index = Indices::new();
-            arguments::index(key, &mut index)?;
+            arguments::index(key.cast()?, &mut index)?;
             Ok(self.tensor().slice(&index)?)
         })
     }
@@ -424,8 +443,11 @@ impl PyTensor {
 
     /// The values as nested lists of Python numbers.
     fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        with_operation_name("tolist", || {
-            elements::to_list(py, &numbers::on_host(py, self.tensor())?)
+        with_operation_name("tolist", || match self.tensor() {
+            tensor if tensor.device() == Device::CPU && !tensor.has_pending() => {
+                elements::to_list(py, tensor)
+            }
+            tensor => elements::to_list(py, &numbers::on_host(py, tensor)?),
         })
     }
 

@@ -3,6 +3,7 @@
 //! All copies of the crate keep one table, through the functions of the first that needed it. So the
 //! signatures in [`Registry`] can never change.
 
+use std::borrow::Borrow;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -185,33 +186,36 @@ fn registry(py: Python<'_>) -> PyResult<&'static Registry> {
 }
 
 /// A tensor whose memory is claimed until this is dropped, on any thread.
-pub(super) struct Leased {
-    tensor: Tensor,
+pub(super) struct Leased<T: Borrow<Tensor> = Tensor> {
+    tensor: T,
     /// An empty tensor needs none.
     ticket: Option<(&'static Registry, Ticket)>,
 }
 
-impl Leased {
+impl<T: Borrow<Tensor>> Leased<T> {
     #[inline(always)]
-    pub(super) fn new(py: Python<'_>, tensor: Tensor, access: Access) -> PyResult<Self> {
-        let Some(bytes) = tensor.span_in_bytes() else { return Ok(Self { tensor, ticket: None }) };
+    pub(super) fn new(py: Python<'_>, held: T, access: Access) -> PyResult<Self> {
+        let tensor = held.borrow();
+        let Some(bytes) = tensor.span_in_bytes() else {
+            return Ok(Self { tensor: held, ticket: None });
+        };
         let (registry, flags) = (registry(py)?, tensor.block.description().flags());
         // SAFETY: the result holds the tensor's header until it has released the ticket.
         match unsafe {
             (registry.acquire)(bytes.start, bytes.end, tensor.as_dl_tensor(), flags, access)
         } {
-            Answer::Granted(ticket) => Ok(Self { tensor, ticket: Some((registry, ticket)) }),
+            Answer::Granted(ticket) => Ok(Self { tensor: held, ticket: Some((registry, ticket)) }),
             Answer::InTheWay(rival) => Err(in_use(access, rival)),
         }
     }
 
     #[inline(always)]
     pub(super) fn tensor(&self) -> &Tensor {
-        &self.tensor
+        self.tensor.borrow()
     }
 }
 
-impl Drop for Leased {
+impl<T: Borrow<Tensor>> Drop for Leased<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some((registry, ticket)) = self.ticket {

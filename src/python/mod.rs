@@ -17,6 +17,7 @@ mod protocols;
 mod frameworks;
 
 mod leases;
+mod libtorch;
 mod object;
 
 mod import;

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 
+use super::libtorch::LibTorch;
 use super::values::errors::refusal;
 use super::values::streams::{UNORDERED, from_number, number, on_rocm};
 use crate::cuda::Stream;
@@ -19,7 +20,11 @@ fn run_detached<T: Send>(
     bytes: usize,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
-    Ok(if bytes < DETACH_BYTES { work() } else { py.detach(work) }?)
+    if bytes < DETACH_BYTES {
+        return Ok(work()?);
+    }
+    LibTorch::get(py); // For its threads.
+    Ok(py.detach(work)?)
 }
 
 /// Shares or copies `source`, as has been decided.
@@ -66,6 +71,7 @@ pub(super) fn into_plain_tensor(
 }
 
 /// Runs `body` with its copies on the stream that a `stream=` argument names.
+#[inline(always)]
 pub(super) fn on_stream<T>(
     stream: Option<&Bound<'_, PyAny>>,
     body: impl FnOnce() -> PyResult<T>,
@@ -77,6 +83,7 @@ pub(super) fn on_stream<T>(
 }
 
 /// Like [`on_stream`], and the stream can use the result even if no copy was needed.
+#[inline(always)]
 pub(super) fn ready_on_stream(
     stream: Option<&Bound<'_, PyAny>>,
     body: impl FnOnce() -> PyResult<Tensor>,
@@ -91,6 +98,7 @@ pub(super) fn ready_on_stream(
 }
 
 /// Like [`run_detached`], for work with memory on `device`. Any call to the driver may block.
+#[inline(always)]
 pub(super) fn run_on<T: Send>(
     py: Python<'_>,
     bytes: usize,
@@ -102,7 +110,7 @@ pub(super) fn run_on<T: Send>(
 
 /// Asks the frameworks for their streams while we have the interpreter anyway, which spares the work
 /// from waiting for it again. Also returns the device to [`run_on`].
-#[inline]
+#[inline(always)]
 fn order<'a>(
     written: Option<&'a Tensor>,
     sources: &'a [Source],
@@ -115,6 +123,7 @@ fn order<'a>(
 }
 
 /// Like [`run_on`], for work that makes a tensor on `device` from `sources`.
+#[inline(always)]
 pub(super) fn make_from(
     py: Python<'_>,
     bytes: usize,
@@ -127,14 +136,27 @@ pub(super) fn make_from(
 }
 
 /// Like [`run_on`], for work that writes `tensor` from `sources`.
+#[inline(always)]
 pub(super) fn write_from(
     py: Python<'_>,
     tensor: &Tensor,
     sources: &[Source],
     work: impl FnOnce() -> Result<()> + Send,
 ) -> PyResult<()> {
+    write_part_from(py, tensor, tensor.nbytes(), sources, work)
+}
+
+/// Like [`write_from`], for work that writes only so many `bytes` of it.
+#[inline(always)]
+pub(super) fn write_part_from(
+    py: Python<'_>,
+    tensor: &Tensor,
+    bytes: usize,
+    sources: &[Source],
+    work: impl FnOnce() -> Result<()> + Send,
+) -> PyResult<()> {
     let (ordered, device) = order(Some(tensor), sources, tensor.device())?;
-    run_on(py, tensor.nbytes(), device, || ordered.run(work))
+    run_on(py, bytes, device, || ordered.run(work))
 }
 
 /// Copies `source` into `tensor`.

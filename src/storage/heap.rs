@@ -47,6 +47,7 @@ unsafe impl Send for Heap {}
 impl Heap {
     /// Allocates `bytes` at a multiple of `alignment`, and returns the owner and that address.
     /// The address of no bytes is NULL, as DLPack recommends.
+    #[inline(always)]
     pub(crate) fn allocate(
         bytes: usize,
         alignment: usize,
@@ -72,7 +73,7 @@ impl Heap {
             }
         };
         let start = NonNull::new(start).ok_or_else(out_of_memory)?;
-        let data = start.as_ptr().map_addr(|address| address.next_multiple_of(alignment));
+        let data = start.as_ptr().map_addr(|address| (address + alignment - 1) & !(alignment - 1));
         #[cfg(target_os = "linux")]
         if is_large {
             // SAFETY: the range is ours and starts on a page. The advice changes no contents, so

@@ -29,6 +29,7 @@ impl Tensor {
     ///
     /// # Safety
     /// The memory must be as described, and stay valid until its owner is dropped.
+    #[inline(always)]
     pub(crate) unsafe fn over(memory: Memory, shape: &[usize], dtype: DType) -> Result<Self> {
         let Memory { data, nbytes, device, readonly, owner } = memory;
         let (_, expected) = checked_size(shape, dtype)?;

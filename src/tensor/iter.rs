@@ -43,7 +43,7 @@ unsafe impl<T: Element> Sync for Iter<'_, T> {}
 impl<T: Element> Iterator for Iter<'_, T> {
     type Item = T;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<T> {
         if self.left == 0 {
             (self.next, self.left) = (self.runs.next()?, self.run_len);

@@ -10,7 +10,7 @@ pub(crate) struct Ordered<'a>(Option<Box<Visit<'a>>>);
 
 impl<'a> Ordered<'a> {
     /// For one that also makes a result on `device`. The frameworks are asked for their streams here.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         written: Option<&'a Tensor>,
         read: impl IntoIterator<Item = &'a Tensor, IntoIter: Clone>,
@@ -20,8 +20,24 @@ impl<'a> Ordered<'a> {
     }
 
     /// Like [`new`](Self::new), with the streams on which tensors were imported during this call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_streams(
+        written: Option<&'a Tensor>,
+        read: impl Iterator<Item = (&'a Tensor, Option<Stream>)> + Clone,
+        device: Device,
+    ) -> Result<Self> {
+        let is_on_cpu = |tensor: &Tensor| tensor.device() == Device::CPU;
+        if device == Device::CPU
+            && written.is_none_or(is_on_cpu)
+            && read.clone().all(|(tensor, _)| is_on_cpu(tensor))
+        {
+            return Ok(Self(None));
+        }
+        Self::visiting(written, read, device)
+    }
+
+    #[inline(never)]
+    fn visiting(
         written: Option<&'a Tensor>,
         read: impl Iterator<Item = (&'a Tensor, Option<Stream>)> + Clone,
         device: Device,

@@ -45,7 +45,11 @@ impl Tensor {
         rank: usize,
         derive: impl FnOnce(Layout<'_>, &mut Draft) -> Result<()>,
     ) -> Result<Self> {
-        during(operation, || self.derive(rank, self.dtype(), derive))
+        during(
+            operation,
+            #[inline(always)]
+            || self.derive(rank, self.dtype(), derive),
+        )
     }
 
     /// A view whose layout cannot be refused, with one axis or no more than this tensor.
@@ -73,7 +77,17 @@ impl Tensor {
     /// If the index does not suit the shape, or the view would start inside a byte.
     #[inline]
     pub fn slice(&self, index: &[Index]) -> Result<Self> {
-        self.relayout("slice", self.ndim() + index.len(), |layout, out| layout.slice(index, out))
+        self.slice_inline(index)
+    }
+
+    #[inline(always)]
+    pub(crate) fn slice_inline(&self, index: &[Index]) -> Result<Self> {
+        self.relayout(
+            "slice",
+            self.ndim() + index.len(),
+            #[inline(always)]
+            |layout, out| layout.slice(index, out),
+        )
     }
 
     /// Reorders the axes: axis `i` of the view is axis `axes[i]` of this tensor. Here and in every
@@ -96,6 +110,7 @@ impl Tensor {
 
     /// Reverses the order of the axes.
     #[must_use]
+    #[inline]
     pub fn transposed(&self) -> Self {
         self.rearranged(|layout, out| out.extend(layout.axes().rev()))
     }

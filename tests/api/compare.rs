@@ -91,3 +91,32 @@ fn handles_and_vectors_compare_with_their_own_kind() {
         assert_fails!(pairs.equals(&pairs.view(DType::I64).unwrap()), UnsupportedCast { .. });
     }
 }
+
+#[test]
+fn the_last_element_of_a_large_tensor_counts_in_every_layout() {
+    let left = numbered(&[3, 1025, 513]);
+    let mut right = left.astype(DType::F64).unwrap();
+    for is_equal in [true, false] {
+        let stored_across = right.transposed().copy().unwrap().transposed();
+        for right in [&right, &stored_across] {
+            assert_eq!(left.equals(right).unwrap(), is_equal);
+            assert_eq!(right.transposed().equals(&left.transposed()).unwrap(), is_equal);
+        }
+        right.get_mut().unwrap().set(&[2, 1024, 512], -1.0).unwrap();
+    }
+}
+
+#[test]
+fn integers_of_different_types_are_compared_by_value() {
+    assert!(!is_close(-1i8, 255u8, EXACT) && !is_close(u32::MAX, -1i32, EXACT));
+    assert!(is_close(u32::MAX, i64::from(u32::MAX), EXACT) && is_close(true, 1u64, EXACT));
+    assert!(!is_close((1i32 << 24) + 1, 2f32.powi(24), EXACT));
+    for large in [(1u64 << 51) - 1, 1 << 51, (1 << 53) + 1, i64::MAX as u64] {
+        assert!(is_close(large, large as i64, EXACT) && !is_close(large, large as i64 - 1, EXACT));
+        let within = |atol| Tolerance { atol, ..EXACT };
+        assert!(
+            is_close(large, large + 3, within(3.0)) && !is_close(large, large + 3, within(2.9))
+        );
+    }
+    assert!(!is_close(i64::MIN, i64::MAX, Tolerance { rtol: 1.9, ..EXACT }));
+}

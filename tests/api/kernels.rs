@@ -102,6 +102,42 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    /// Smaller copies are left to plain loops, and do not reach the shuffles and tiles.
+    #[test]
+    fn middle_sizes_are_copied_and_cast(
+        (from, to) in prop_oneof![stored_types().prop_map(|dtype| (dtype, dtype)), casts()],
+        shape in shapes(2000), axis: prop::sample::Index,
+        lies in [lies(), lies()], is_dense: bool, places in [places(), places()],
+    ) {
+        let shape = grown(shape, axis, to, 60_000);
+        let strides = if is_dense { row_major(&shape) } else { strides_of(&shape, &lies[1], false) };
+        let src = Arena::new(from, &shape, &strides_of(&shape, &lies[0], true), places[0], 1);
+        assert_copies(&mut Arena::new(to, &shape, &strides, places[1], 2), &src);
+    }
+
+    #[test]
+    fn a_shift_is_a_copy_through_a_temporary(
+        dtype in stored_types().prop_filter("views start on bytes", |dtype| !dtype.is_packed()),
+        shape in shapes(3000), lies in lies(), place in places(), cuts in prop::array::uniform8(-2..3isize),
+    ) {
+        let strides = strides_of(&shape, &lies, false);
+        let [ours, model, before] = [(); 3].map(|()| Arena::new(dtype, &shape, &strides, place, 1));
+        let part = |arena: &Arena, sign: isize| {
+            let cut = |&by: &isize| if by * sign >= 0 { (by * sign..).into() } else { (..by * sign).into() };
+            arena.tensor.slice(&cuts[..shape.len()].iter().map(cut).collect::<Vec<_>>()).unwrap()
+        };
+        prop_assume!(cuts[..shape.len()].iter().any(|&by| by != 0));
+        for (dst, src) in [(&ours, &ours), (&model, &before)] {
+            // SAFETY: nothing else uses the memory, and the source may overlap.
+            unsafe { part(dst, 1).assume_exclusive() }.unwrap().copy_from(&part(src, -1)).unwrap();
+        }
+        assert!(ours.bytes() == model.bytes());
+    }
+}
+
 fn row_major(shape: &[usize]) -> Vec<isize> {
     (1..=shape.len()).map(|axis| shape[axis..].iter().product::<usize>() as isize).collect()
 }
@@ -250,6 +286,9 @@ large_cases! {
     prefetched_transpose: "float32" => "float32", [1001, 1003], [1, 1001];
     transpose_to_short_rows: "float32" => "float32", [300_007, 7], [1, 300_007];
     one_long_run: "int64" => "int64", [1_100_003], [1];
+    streamed_run: "int64" => "int64", [1_600_003], [1];
+    streamed_cast_of_reversed_rows: "int64" => "complex128", [1101, 1003], [1024, -1];
+    threaded_fill_of_rows: "float32" => "float64", [3, 300_007], [0, 0];
     one_long_cast: "float32" => "float64", [1_100_003], [1];
     cropped_rows: "int64" => "int64", [1101, 1003], [1024, 1];
     reversed_run: "int64" => "int64", [1_100_003], [-1];

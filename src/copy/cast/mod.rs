@@ -37,46 +37,58 @@ const WIDEST_ITEM: usize = 16;
 /// A chain of steps, each with the number of its own inputs in one item.
 pub(super) struct Cast {
     steps: ArrayVec<(Step, usize), 8>,
-    src_size: usize,
-    dst_size: usize,
+    simd: Simd,
+    /// The bytes of one item on each side.
+    pub src_size: usize,
+    pub dst_size: usize,
 }
 
 impl Cast {
     /// The chain for a cast that [`check_cast`] allows, or `None` if the bits stay as they are.
     /// Items narrower than a byte have one each.
+    #[inline(always)]
     pub(super) fn new(from: Lane, to: Lane, encoding: Encoding, simd: Simd) -> Option<Self> {
         if from == to && from != Lane::Bool && !encoding.changes_values() {
             return None;
         }
+        Self::chain(from, to, encoding, simd)
+    }
+
+    fn chain(from: Lane, to: Lane, encoding: Encoding, simd: Simd) -> Option<Self> {
         let parts = if from.complex_part().is_some() { 2 } else { 1 };
         let (source, target) =
             (from.complex_part().unwrap_or(from), to.complex_part().unwrap_or(to));
         let mut chain = ArrayVec::new();
-        let mut push = |step: Option<Step>, inputs| chain.extend(step.map(|step| (step, inputs)));
+        let mut push = |step: Option<Step>, inputs| {
+            if let Some(step) = step {
+                chain.push((step, inputs));
+            }
+        };
 
         if encoding.swapped {
-            push(steps::swap_bytes(source.size(), simd), parts);
+            push(steps::swap_bytes(source.size()), parts);
         }
         if (source, target) == (Lane::Bool, Lane::Bool) {
-            push(steps::widen(source, simd).1, 1);
+            push(steps::widen(source).1, 1);
         } else if source != target || encoding.negated || encoding.conjugated {
-            let (native, widen) = steps::widen(source, simd);
+            let (native, widen) = steps::widen(source);
             push(widen, parts);
             if encoding.negated {
-                push(Some(steps::negate(native, simd)), parts);
+                push(Some(steps::negate(native)), parts);
             }
             if encoding.conjugated && parts == 2 {
-                push(Some(steps::conjugate(native, simd)), 1);
+                push(Some(steps::conjugate(native)), 1);
             }
-            for step in steps::narrow(native, target, simd) {
+            for step in steps::narrow(native, target) {
                 push(step, parts);
             }
         }
         if parts == 1 && to != target {
-            push(Some(steps::add_imaginary_zero(target.size(), simd)), 1);
+            push(Some(steps::add_imaginary_zero(target.size())), 1);
         }
         (!chain.is_empty()).then(|| Self {
             steps: chain,
+            simd,
             src_size: from.size(),
             dst_size: to.size(),
         })
@@ -90,7 +102,7 @@ impl Cast {
     pub(super) unsafe fn run(&self, src: *const u8, dst: *mut u8, count: usize) {
         match self.steps[..] {
             // SAFETY: passed on to the caller.
-            [(step, inputs)] => unsafe { step.run(src, dst, count * inputs) },
+            [(step, inputs)] => unsafe { step.run(self.simd, src, dst, count * inputs) },
             // SAFETY: passed on to the caller.
             _ => unsafe { self.run_chain(src, dst, count) },
         }
@@ -111,7 +123,7 @@ impl Cast {
                         true => dst.add(start * self.dst_size),
                         false => buffers.add(position % 2).cast(),
                     };
-                    step.run(input, output, BATCH.min(count - start) * inputs);
+                    step.run(self.simd, input, output, BATCH.min(count - start) * inputs);
                     input = output;
                 }
             }

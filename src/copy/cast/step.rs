@@ -12,92 +12,62 @@ pub(super) trait Map {
 
 /// A loop that converts adjacent, possibly misaligned values.
 #[derive(Clone, Copy)]
-pub(super) struct Step(unsafe fn(*const u8, *mut u8, usize));
+pub(super) struct Step(unsafe fn(Simd, *const u8, *mut u8, usize));
 
 impl Step {
-    pub(super) fn of<M: Map>(simd: Simd) -> Self {
-        match simd {
-            Simd::Portable => Self(each::<M>),
-            #[cfg(target_arch = "x86_64")]
-            Simd::Avx2 => Self(avx2::each::<M>),
-        }
+    pub(super) fn of<M: Map>() -> Self {
+        Self(each::<M>)
     }
 
-    /// `self`, which converts `f16` to `f32`, or the processor's instruction for that.
-    pub(super) fn or_f16c_widen(self, simd: Simd) -> Self {
-        match simd {
-            Simd::Portable => self,
-            #[cfg(target_arch = "x86_64")]
-            Simd::Avx2 => Self(avx2::widen_f16),
+    /// Like [`of`](Self::of), for a function that gains from the widest instructions.
+    pub(super) fn wide<M: Map>() -> Self {
+        unsafe fn each_wide<M: Map>(simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
+            // SAFETY: see `Step::run`.
+            simd.vectorize_wide(
+                #[inline(always)]
+                move || unsafe { apply::<M>(src, dst, count) },
+            );
         }
+        Self(each_wide::<M>)
     }
 
-    /// `self`, which converts `f32` to `f16`, or the processor's instruction for that.
-    pub(super) fn or_f16c_narrow(self, simd: Simd) -> Self {
-        match simd {
-            Simd::Portable => self,
-            #[cfg(target_arch = "x86_64")]
-            Simd::Avx2 => Self(avx2::narrow_to_f16),
+    /// Converts `f16` to `f32` or back, with the processor's instruction if it has one.
+    pub(super) fn of_f16<M: Map>() -> Self {
+        unsafe fn convert<M: Map>(simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
+            // SAFETY: see `Step::run`. The loops that `simd` gives are for this processor.
+            unsafe {
+                match simd.f16_loops() {
+                    Some([widen, _]) if size_of::<M::From>() == 2 => widen(src, dst, count),
+                    Some([_, narrow]) => narrow(src, dst, count),
+                    None => apply::<M>(src, dst, count),
+                }
+            }
         }
+        Self(convert::<M>)
     }
 
     /// # Safety
     /// `src` must hold `count` inputs and `dst` have room for as many outputs, without overlap.
     #[inline]
-    pub(super) unsafe fn run(self, src: *const u8, dst: *mut u8, count: usize) {
-        // SAFETY: an AVX2 loop is stored only given `Simd::Avx2`; the rest is the caller's.
-        unsafe { (self.0)(src, dst, count) }
+    pub(super) unsafe fn run(self, simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
+        // SAFETY: the caller vouches for both sides.
+        unsafe { (self.0)(simd, src, dst, count) }
     }
 }
 
+unsafe fn each<M: Map>(simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
+    // SAFETY: see `Step::run`.
+    simd.vectorize(
+        #[inline(always)]
+        move || unsafe { apply::<M>(src, dst, count) },
+    );
+}
+
 #[inline(always)]
-unsafe fn each<M: Map>(src: *const u8, dst: *mut u8, count: usize) {
+unsafe fn apply<M: Map>(src: *const u8, dst: *mut u8, count: usize) {
     let (src, dst) = (src.cast::<M::From>(), dst.cast::<M::To>());
     for at in 0..count {
         // SAFETY: see `Step::run`.
         unsafe { dst.add(at).write_unaligned(M::apply(src.add(at).read_unaligned())) }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod avx2 {
-    use std::arch::x86_64::*;
-
-    #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn each<M: super::Map>(src: *const u8, dst: *mut u8, count: usize) {
-        // SAFETY: see `Step::run`.
-        unsafe { super::each::<M>(src, dst, count) }
-    }
-
-    #[target_feature(enable = "avx2,f16c")]
-    pub(super) unsafe fn widen_f16(src: *const u8, dst: *mut u8, count: usize) {
-        let (src, dst) = (src.cast::<u16>(), dst.cast::<f32>());
-        // SAFETY: see `Step::run`; vectors cover only whole groups of eight.
-        unsafe {
-            for at in (0..count / 8).map(|group| group * 8) {
-                _mm256_storeu_ps(dst.add(at), _mm256_cvtph_ps(_mm_loadu_si128(src.add(at).cast())));
-            }
-            for at in count - count % 8..count {
-                let half = _mm_cvtsi32_si128(src.add(at).read_unaligned().into());
-                dst.add(at).write_unaligned(_mm_cvtss_f32(_mm_cvtph_ps(half)));
-            }
-        }
-    }
-
-    #[target_feature(enable = "avx2,f16c")]
-    pub(super) unsafe fn narrow_to_f16(src: *const u8, dst: *mut u8, count: usize) {
-        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
-        let (src, dst) = (src.cast::<f32>(), dst.cast::<u16>());
-        // SAFETY: see `Step::run`; vectors cover only whole groups of eight.
-        unsafe {
-            for at in (0..count / 8).map(|group| group * 8) {
-                let halves = _mm256_cvtps_ph::<NEAREST>(_mm256_loadu_ps(src.add(at)));
-                _mm_storeu_si128(dst.add(at).cast(), halves);
-            }
-            for at in count - count % 8..count {
-                let half = _mm_cvtps_ph::<NEAREST>(_mm_set_ss(src.add(at).read_unaligned()));
-                dst.add(at).write_unaligned(_mm_cvtsi128_si32(half) as u16);
-            }
-        }
     }
 }

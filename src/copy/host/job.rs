@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::slice;
 
-use super::TASKS_PER_THREAD;
 use super::line::OVERRUN;
-use super::store::{CACHE_LINE, Stream};
-use super::tiling::{Cursor, Gather, Tiling};
+use super::store::Stream;
+use super::threads::TASKS_PER_THREAD;
+use super::tiling::{Gather, Tiling};
 use crate::copy::cast::Cast;
-use crate::copy::plan::Plan;
-use crate::copy::simd::Simd;
+use crate::copy::plan::{Cursor, Offsets, Plan};
+use crate::copy::simd::{CACHE_LINE, Simd};
 
 /// The bytes read and written from which a copy is taken to come from main memory.
 pub(super) const LARGE_BYTES: usize = 4 << 20;
@@ -26,13 +26,6 @@ const LEAST_STREAMED_PIECE: usize = 2 * CACHE_LINE;
 const TRANSPOSED_TILES_PER_TASK: usize = 32;
 /// The bytes that are cast before they are stored, few enough to stay in the first-level cache.
 const CAST_BYTES: usize = 2048;
-
-/// A distance on each side of a copy.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Offsets {
-    pub src: isize,
-    pub dst: isize,
-}
 
 /// How gathered and cast columns reach the destination.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,7 +87,7 @@ impl<'a> Job<'a> {
         let is_sequential =
             has_adjacent_rows || !is_transpose && tiling.tile_rows <= MOST_SEQUENTIAL_ROWS;
         let may_stream = (plan.bytes_written() >= STREAMING_BYTES || is_large && !is_sequential)
-            && simd != Simd::Portable
+            && simd.has_streaming_stores()
             && tiling.tile_columns * dst_width
                 >= if is_sequential { 1 } else { LEAST_STREAMED_PIECE };
         let store = match () {

@@ -6,8 +6,7 @@
 use arrayvec::ArrayVec;
 
 use super::moves::{move_element, move_strided, with_known_size};
-use super::store::CACHE_LINE;
-use crate::copy::simd::Simd;
+use crate::copy::simd::{CACHE_LINE, Shuffle, Simd};
 
 /// The most elements in one column. Past that, inner axes are long enough for a loop of their own.
 pub(super) const MAX_PATTERN: usize = 32;
@@ -24,24 +23,13 @@ pub(super) struct Line {
     size: usize,
     pattern: Pattern,
     step: isize,
-    #[cfg(target_arch = "x86_64")]
-    shuffle: Option<super::avx2::Shuffle>,
+    shuffle: Option<Shuffle>,
 }
 
 impl Line {
     /// Columns `step` bytes apart, of elements of `size` bytes.
     pub(super) fn new(size: usize, pattern: Pattern, step: isize, simd: Simd) -> Self {
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = simd;
-        Self {
-            #[cfg(target_arch = "x86_64")]
-            shuffle: (simd == Simd::Avx2)
-                .then(|| super::avx2::Shuffle::new(size, &pattern, step))
-                .flatten(),
-            size,
-            pattern,
-            step,
-        }
+        Self { shuffle: Shuffle::new(size, &pattern, step, simd), size, pattern, step }
     }
 
     /// Where columns are dense enough to be prefetched as a block: the offset of each such block.
@@ -64,14 +52,11 @@ impl Line {
         count: usize,
         available: usize,
     ) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a shuffle exists only given AVX2; the rest is the caller's.
+        // SAFETY: the caller vouches for the columns and the overrun.
         let done = self
             .shuffle
             .as_ref()
             .map_or(0, |shuffle| unsafe { shuffle.run(src, dst, count, available) });
-        #[cfg(not(target_arch = "x86_64"))]
-        let (done, _) = (0, available);
         if done < count {
             let width = self.size * self.pattern.len();
             // SAFETY: these are the remaining columns.

@@ -69,16 +69,3 @@ pub(super) unsafe fn move_strided(
         unsafe { move_element(src.offset(at * src_step), dst.offset(at * dst_step), size) }
     })
 }
-
-/// Asks for the cache lines of `bytes` from `start`, which need not be valid.
-#[inline(always)]
-pub(super) fn prefetch(start: *const u8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for at in (0..bytes).step_by(super::store::CACHE_LINE) {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: every x86-64 processor has the instruction, and it never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(at).cast()) }
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, bytes);
-}

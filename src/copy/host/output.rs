@@ -2,8 +2,9 @@
 
 use super::bits;
 use super::job::{Job, LOOKAHEAD, Store};
-use super::moves::{move_element, move_strided, prefetch};
-use super::store::{self, CACHE_LINE, Stream};
+use super::moves::{move_element, move_strided};
+use super::store::Stream;
+use crate::copy::simd::{CACHE_LINE, fence, prefetch};
 
 pub(super) struct Output<'a> {
     job: &'a Job<'a>,
@@ -115,7 +116,7 @@ impl<'a> Output<'a> {
         if self.job.store == Store::Streamed {
             // SAFETY: passed on to the caller.
             self.streams.iter_mut().for_each(|stream| unsafe { stream.finish() });
-            store::fence();
+            fence();
         }
     }
 }

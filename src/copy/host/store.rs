@@ -6,40 +6,7 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
-pub(super) const CACHE_LINE: usize = 64;
-
-/// Writes whole lines to an aligned `dst`, which stay unordered until [`fence`].
-#[inline(always)]
-unsafe fn stream_lines(src: *const u8, dst: *mut u8, lines: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE2; the ranges are the caller's.
-    unsafe {
-        use std::arch::x86_64::{__m128i, _mm_stream_si128};
-        for line in 0..lines {
-            let (src, dst) =
-                (src.cast::<__m128i>().add(4 * line), dst.cast::<__m128i>().add(4 * line));
-            let [a, b, c, d] = src.cast::<[__m128i; 4]>().read_unaligned();
-            _mm_stream_si128(dst, a);
-            _mm_stream_si128(dst.add(1), b);
-            _mm_stream_si128(dst.add(2), c);
-            _mm_stream_si128(dst.add(3), d);
-        }
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: the ranges are the caller's.
-    unsafe {
-        ptr::copy_nonoverlapping(src, dst, lines * CACHE_LINE)
-    }
-}
-
-/// Orders this thread's streaming stores before whatever it does next.
-pub(super) fn fence() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction.
-    unsafe {
-        std::arch::x86_64::_mm_sfence()
-    }
-}
+use crate::copy::simd::{CACHE_LINE, stream_lines};
 
 /// One stream of output, with the start of a line that has yet to be written.
 #[repr(C, align(64))]
@@ -59,7 +26,7 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`ptr::copy_nonoverlapping`], and `dst` must stay writable until `finish` and then
-    /// [`fence`] have been called.
+    /// a fence have been called.
     #[inline(always)]
     pub(super) unsafe fn write<const PADDED: bool>(
         &mut self,

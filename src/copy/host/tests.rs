@@ -37,12 +37,17 @@ fn sequential_outputs_are_the_same_streamed_and_prefetched() {
                     .unwrap();
             let inside = buffer.slice(&[(margin as isize..).into()]).unwrap();
             let dst = inside.reinterpret(src.shape(), dtype).unwrap();
-            let is_streamed = simd != Simd::Portable && !streams_slowly;
+            let is_streamed = simd.has_streaming_stores() && !streams_slowly;
             let store = if is_streamed { Store::Streamed } else { Store::Prefetched };
             assert_eq!(store_of(&dst, src, simd, streams_slowly), store, "{src:?}");
 
+            let mut plan = Plan::new(Region::of(&dst), Region::of(src));
+            let cast = Cast::new(src.dtype().lane(), dtype.lane(), Encoding::PLAIN, simd);
+            let (team, data) =
+                (Team::for_traffic(plan.traffic()), (src.data_ptr().cast_const(), dst.data_ptr()));
             // SAFETY: the buffer is this test's own, and apart from the source.
-            unsafe { copy_tuned(Region::of(&dst), Region::of(src), simd, streams_slowly) }.unwrap();
+            unsafe { copy_in_tiles(team, data, &mut plan, cast.as_ref(), simd, streams_slowly) }
+                .unwrap();
 
             let stored =
                 |value| if dtype == DType::F32 { (value as f32).to_bits() as i32 } else { value };
@@ -73,7 +78,7 @@ fn encodings_are_resolved_in_the_same_pass_as_a_transpose_and_a_cast() {
         let src = if encoding.swapped { &swapped } else { &plain }.transposed();
         let dst = Tensor::zeros(&[41, 37], DType::COMPLEX128).unwrap();
         // SAFETY: the destination is new.
-        unsafe { copy(Region::of(&dst), Region::of(&src).encoded(encoding), Simd::detect()) }
+        unsafe { copy(&Region::of(&dst), &Region::of(&src).encoded(encoding), Simd::detect()) }
             .unwrap();
 
         let decode = |z: Complex<f32>| {
@@ -85,5 +90,35 @@ fn encodings_are_resolved_in_the_same_pass_as_a_transpose_and_a_cast() {
             dst.iter::<Complex<f64>>().unwrap().eq(plain.transposed().iter().unwrap().map(decode)),
             "{encoding:?}"
         );
+    }
+}
+
+/// Plain loops take most small copies, so the tiles would otherwise be tried on few layouts.
+#[test]
+fn tiles_and_plain_loops_agree() {
+    let simd = Simd::detect();
+    let steps = [1, -1, 2, 3, -5].map(Index::step);
+    for (dtype, target) in [DType::U8, DType::F16, DType::F32, DType::I64, DType::COMPLEX128]
+        .into_iter()
+        .flat_map(|dtype| [(dtype, dtype), (dtype, DType::COMPLEX64)])
+    {
+        let whole = numbered(&[7, 41, 131]).astype(dtype).unwrap();
+        for (step, order) in steps
+            .iter()
+            .flat_map(|&step| [[0, 1, 2], [2, 0, 1], [1, 2, 0]].map(|order| (step, order)))
+        {
+            let src = whole.slice(&[Index::Ellipsis, step]).unwrap().permute(&order).unwrap();
+            let [tiled, looped] = [(); 2].map(|()| Tensor::zeros(src.shape(), target).unwrap());
+            let mut plan = Plan::new(Region::of(&tiled), Region::of(&src));
+            let cast = Cast::new(dtype.lane(), target.lane(), Encoding::PLAIN, simd);
+            let data = |dst: &Tensor| (src.data_ptr().cast_const(), dst.data_ptr());
+            // SAFETY: both destinations are new, and have the layout that was planned.
+            unsafe {
+                rows::copy(Team::ALONE, data(&looped), &plan, cast.as_ref(), simd);
+                copy_in_tiles(Team::ALONE, data(&tiled), &mut plan, cast.as_ref(), simd, false)
+                    .unwrap();
+            }
+            assert!(tiled.as_bytes().unwrap() == looped.as_bytes().unwrap(), "{src:?} as {target}");
+        }
     }
 }

@@ -1,8 +1,12 @@
-//! The threads that share large copies.
+//! The threads that share large jobs: the host program's if it lends them, and otherwise our own.
 
+use std::any::Any;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -12,29 +16,154 @@ use crate::process_local::ProcessLocal;
 const DEFAULT_LIMIT: usize = 16;
 /// A mistyped setting must not exhaust the system's threads.
 const LIMIT: usize = 1024;
+/// Waking a thread is worth it only for this many bytes read and written.
+pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
+/// A host's threads spin between jobs, and so pay sooner.
+const BYTES_PER_HOST_THREAD: usize = 256 << 10;
+/// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
+const BYTES_PER_TASK: usize = 1 << 20;
+/// However small the job, a thread gets this many tasks, so that the others can take some over.
+pub(super) const TASKS_PER_THREAD: usize = 4;
 
-/// 0 until it has been set or asked for.
-static THREADS: AtomicUsize = AtomicUsize::new(0);
+/// Called once on each of some threads, with that thread's number. It does not unwind.
+pub(crate) type Work<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// The thread pool of a library in the same process. Its idle threads spin on the cores that ours
+/// would need, so sharing it is faster than running beside it.
+///
+/// # Safety
+/// [`run`](Self::run) must pass each number below `threads` at most once, and return only when every
+/// call has.
+pub(crate) unsafe trait HostPool: Sync {
+    /// How many threads the library would use on this thread.
+    fn threads(&self) -> usize;
+    /// Whether [`run`](Self::run) may be called in this process.
+    fn is_usable(&self) -> bool;
+    fn run(&self, threads: usize, work: Work<'_>);
+}
+
+/// 0 until it has been set.
+static CHOSEN: AtomicUsize = AtomicUsize::new(0);
+static HOST: OnceLock<&dyn HostPool> = OnceLock::new();
 static HELPERS: ProcessLocal<Mutex<Option<Arc<ThreadPool>>>> = ProcessLocal::new();
+
+/// Lets large jobs run on `pool` from now on, and follow its number of threads.
+#[cfg(feature = "python")]
+pub(crate) fn offer_pool(pool: &'static dyn HostPool) {
+    let _ = HOST.set(pool);
+}
 
 /// The most threads that one copy uses, the calling thread included.
 ///
 /// Until [`set_num_threads`] is called, this is `DLBRIDGE_NUM_THREADS` if that is a positive
-/// number, and otherwise the number of usable processors, up to 16.
+/// number. Otherwise it is torch's number in a Python program that uses torch, and elsewhere the
+/// number of usable processors, up to 16.
 pub fn num_threads() -> usize {
-    if THREADS.load(Ordering::Relaxed) == 0 {
-        let chosen = std::env::var("DLBRIDGE_NUM_THREADS").ok().and_then(|text| text.parse().ok());
-        let processors =
-            || std::thread::available_parallelism().map_or(1, |n| n.get().min(DEFAULT_LIMIT));
-        let threads = chosen.map_or_else(processors, NonZeroUsize::get).min(LIMIT);
-        let _ = THREADS.compare_exchange(0, threads, Ordering::Relaxed, Ordering::Relaxed);
+    // Not a `OnceLock`, which a child would wait on for good if it was forked at the wrong moment.
+    static PROCESSORS: AtomicUsize = AtomicUsize::new(0);
+    if PROCESSORS.load(Relaxed) == 0 {
+        let named = std::env::var("DLBRIDGE_NUM_THREADS").ok().and_then(|text| text.parse().ok());
+        let _ = CHOSEN.compare_exchange(0, named.unwrap_or(0), Relaxed, Relaxed);
+        let processors = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        PROCESSORS.store(processors.min(DEFAULT_LIMIT), Relaxed);
     }
-    THREADS.load(Ordering::Relaxed)
+    match CHOSEN.load(Relaxed) {
+        0 => HOST.get().map_or_else(|| PROCESSORS.load(Relaxed), |host| host.threads()),
+        chosen => chosen,
+    }
+    .clamp(1, LIMIT)
 }
 
 /// Sets [`num_threads`] for the whole process, up to 1024. With 1, no thread is ever started.
 pub fn set_num_threads(threads: NonZeroUsize) {
-    THREADS.store(threads.get().min(LIMIT), Ordering::Relaxed);
+    CHOSEN.store(threads.get(), Relaxed);
+}
+
+/// The threads for one job.
+#[derive(Clone, Copy)]
+pub(in crate::copy) struct Team {
+    pub threads: usize,
+    tasks: usize,
+    host: Option<&'static dyn HostPool>,
+}
+
+impl Team {
+    pub(in crate::copy) const ALONE: Self = Self { threads: 1, tasks: 1, host: None };
+
+    /// For a job that reads and writes this many bytes.
+    #[inline]
+    pub(in crate::copy) fn for_traffic(traffic: usize) -> Self {
+        if traffic < 2 * BYTES_PER_HOST_THREAD { Self::ALONE } else { Self::recruit(traffic) }
+    }
+
+    fn recruit(traffic: usize) -> Self {
+        let most = num_threads();
+        let host = (HOST.get().copied())
+            .filter(|host| most > 1 && host.threads() >= most && host.is_usable());
+        let least_share = if host.is_some() { BYTES_PER_HOST_THREAD } else { BYTES_PER_THREAD };
+        match most.min(traffic / least_share) {
+            0 | 1 => Self::ALONE,
+            threads => {
+                let tasks = (traffic / BYTES_PER_TASK).max(TASKS_PER_THREAD * threads);
+                Self { threads, tasks, host }
+            }
+        }
+    }
+
+    /// Shares `0..len` out in ranges of `least` or more, but for the last. `work` is called with a
+    /// thread's number and the ranges that it gets.
+    #[inline(always)]
+    pub(in crate::copy) fn share(
+        self,
+        len: usize,
+        least: usize,
+        work: impl Fn(usize, &mut dyn Iterator<Item = Range<usize>>) + Sync,
+    ) {
+        if self.threads == 1 {
+            return work(0, &mut std::iter::once(0..len));
+        }
+        self.share_among_several(len, len.div_ceil(self.tasks).max(least).max(1), &work);
+    }
+
+    fn share_among_several(
+        self,
+        len: usize,
+        step: usize,
+        work: &(impl Fn(usize, &mut dyn Iterator<Item = Range<usize>>) + Sync),
+    ) {
+        #[repr(align(128))]
+        struct Stretch {
+            next: AtomicUsize,
+            end: usize,
+        }
+        // Each thread starts on a stretch of its own, which its cache may still hold, and then helps
+        // with the others'.
+        let tasks = len.div_ceil(step);
+        let threads = self.threads.min(tasks);
+        let stretch = |thread| Stretch {
+            next: AtomicUsize::new(tasks * thread / threads),
+            end: tasks * (thread + 1) / threads,
+        };
+        let stretches: Vec<_> = (0..threads).map(stretch).collect();
+        let panic = Mutex::new(None::<Box<dyn Any + Send>>);
+        let join_in = |thread: usize| {
+            let (others, own) = stretches.split_at(thread);
+            let mut ranges = own.iter().chain(others).flat_map(|Stretch { next, end }| {
+                std::iter::from_fn(|| Some(next.fetch_add(1, Relaxed)).filter(|task| task < end))
+                    .map(|task| task * step..len.min((task + 1) * step))
+            });
+            if let Err(payload) = catch_unwind(AssertUnwindSafe(|| work(thread, &mut ranges))) {
+                *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+            }
+        };
+        match self.host {
+            Some(host) => host.run(threads, &join_in),
+            None => run_with_helpers(helpers().as_deref(), threads, &join_in),
+        }
+        if let Some(payload) = panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            resume_unwind(payload);
+        }
+    }
 }
 
 /// The pool of all threads but the caller's, or `None` if the system will not start them.
@@ -48,15 +177,64 @@ fn helpers() -> Option<Arc<ThreadPool>> {
     pool.clone()
 }
 
-/// Calls `work` on up to `threads` threads, each with its own number. Number 0 always runs, so the
-/// calls must share the work out among themselves.
-pub(super) fn run_on(threads: usize, work: impl Fn(usize) + Sync) {
-    match (threads > 1).then(helpers).flatten() {
-        None => work(0),
-        Some(pool) => pool.in_place_scope(|scope| {
-            let work = &work;
-            (1..threads).for_each(|thread| scope.spawn(move |_| work(thread)));
-            work(0);
-        }),
+/// Runs `work` as number 0, and on those helpers that start before that is done. A busy machine can
+/// keep one from starting for longer than the whole job takes.
+fn run_with_helpers(pool: Option<&ThreadPool>, threads: usize, work: Work<'_>) {
+    // SAFETY: helpers use `work` only under the read lock, and it is taken away under the write lock
+    // before this returns. Nothing unwinds in between.
+    let offer = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
+    let offer = Arc::new(RwLock::new(Some(offer)));
+    for (pool, thread) in pool.into_iter().cycle().zip(1..threads) {
+        let offer = offer.clone();
+        pool.spawn(move || {
+            if let Ok(Some(work)) = offer.try_read().as_deref() {
+                work(thread);
+            }
+        });
+    }
+    work(0);
+    *offer.write().unwrap_or_else(PoisonError::into_inner) = None;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_helper_that_has_not_started_is_not_waited_for() {
+        let pool = ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        let ((release, released), (finish, finished)) = (mpsc::channel(), mpsc::channel());
+        pool.spawn(move || released.recv().unwrap());
+        let calls = Mutex::new(Vec::new());
+        run_with_helpers(Some(&pool), 2, &|thread| calls.lock().unwrap().push(thread));
+
+        pool.spawn(move || finish.send(()).unwrap());
+        release.send(()).unwrap();
+        finished.recv().unwrap();
+        assert_eq!(*calls.lock().unwrap(), [0]);
+    }
+
+    #[test]
+    fn every_position_is_given_out_once() {
+        for (threads, len, least) in [(2, 1, 1), (3, 1000, 7), (7, 5, 1), (4, 64, 100), (2, 0, 1)] {
+            let seen = Mutex::new(Vec::new());
+            Team { threads, tasks: 13, host: None }.share(len, least, |thread, ranges| {
+                assert!(thread < threads);
+                ranges.for_each(|range| seen.lock().unwrap().extend(range));
+            });
+            let mut seen = seen.into_inner().unwrap();
+            seen.sort_unstable();
+            assert!(seen.into_iter().eq(0..len));
+        }
+    }
+
+    #[test]
+    #[should_panic = "in a task"]
+    fn a_panic_reaches_the_caller() {
+        Team { threads: 3, tasks: 9, host: None }.share(9, 1, |_, ranges| {
+            ranges.for_each(|range| assert_ne!(range.start, 8, "in a task"));
+        });
     }
 }

@@ -3,12 +3,10 @@
 //! A tile is a block of rows and columns. Columns are evenly spaced in the destination, so each row
 //! is written in one go. Rows are close together in the source, so what is read is used at once.
 
-use super::job::{LARGE_BYTES, Offsets};
+use super::job::LARGE_BYTES;
 use super::line::{Line, MAX_PATTERN, Pattern};
-use super::store::CACHE_LINE;
-use super::transpose::VECTOR_BYTES;
-use crate::copy::plan::{Axis, Plan};
-use crate::copy::simd::Simd;
+use crate::copy::plan::{Axis, Cursor, Plan, positions};
+use crate::copy::simd::{CACHE_LINE, Simd, VECTOR_BYTES};
 use crate::layout::PerAxis;
 
 /// A contiguous run up to this long is moved as one element; a longer one is a row of its own.
@@ -29,7 +27,7 @@ const TRANSPOSE_ROWS: usize = 1024;
 /// The bytes that pay for setting up a transposed tile.
 const LEAST_TRANSPOSED_TILE_BYTES: usize = 4096;
 /// How many times wider a tile is if its source is in the cache, and so needs no prefetching.
-const CACHED_WIDENING: usize = 8;
+const CACHED_WIDENING: usize = 4;
 /// Rows up to this many tiles wide are left whole.
 const WHOLE_ROW_TILES: usize = 4;
 /// The rows of a strip that pay for walking its columns.
@@ -53,46 +51,12 @@ pub(super) struct Group(pub PerAxis<Axis>);
 
 impl Group {
     pub(super) fn len(&self) -> usize {
-        self.0.iter().map(|axis| axis.extent).product()
+        positions(&self.0)
     }
 
     /// A cursor at `position`.
-    pub(super) fn at(&self, mut position: usize) -> Cursor<'_> {
-        let mut cursor =
-            Cursor { axes: &self.0, index: PerAxis::new(), offsets: Offsets::default() };
-        for axis in &self.0 {
-            let index = if position == 0 { 0 } else { position % axis.extent };
-            position = if position == 0 { 0 } else { position / axis.extent };
-            cursor.index.push(index);
-            cursor.offsets.src += index as isize * axis.src;
-            cursor.offsets.dst += index as isize * axis.dst;
-        }
-        cursor
-    }
-}
-
-/// A position in a [`Group`], with its offsets on both sides.
-pub(super) struct Cursor<'a> {
-    axes: &'a [Axis],
-    index: PerAxis<usize>,
-    pub offsets: Offsets,
-}
-
-impl Cursor<'_> {
-    /// Moves to the next position, and from the last to the first.
-    #[inline]
-    pub(super) fn advance(&mut self) {
-        for (axis, index) in self.axes.iter().zip(&mut self.index) {
-            if *index + 1 < axis.extent {
-                *index += 1;
-                self.offsets.src += axis.src;
-                self.offsets.dst += axis.dst;
-                return;
-            }
-            self.offsets.src -= *index as isize * axis.src;
-            self.offsets.dst -= *index as isize * axis.dst;
-            *index = 0;
-        }
+    pub(super) fn at(&self, position: usize) -> Cursor<'_> {
+        Cursor::new(&self.0, position)
     }
 }
 

@@ -8,13 +8,13 @@ use std::mem;
 use std::ops::Range;
 
 use super::bits;
-use super::job::{Job, Offsets, Scratch, Tile};
+use super::job::{Job, Scratch, Tile};
 use super::line::OVERRUN;
-use super::moves::prefetch;
 use super::output::Output;
-use super::store::CACHE_LINE;
 use super::tiling::{Gather, Group};
-use super::transpose::{Strip, VECTOR_BYTES};
+use super::transpose::transpose;
+use crate::copy::plan::Offsets;
+use crate::copy::simd::{CACHE_LINE, Strip, VECTOR_BYTES, prefetch};
 
 /// Short rows that lie end to end are stored this many bytes at a time, to share the cost of a store.
 const ADJACENT_ROWS_BYTES: usize = 256;
@@ -93,6 +93,7 @@ impl<'a> Worker<'a> {
             size: job.src_width,
             dst: self.gathered,
             pitch: job.pitch(columns),
+            is_dst_far: false,
         };
         let rows_at_once = if job.has_adjacent_rows {
             (ADJACENT_ROWS_BYTES / (columns * job.dst_width)).max(1)
@@ -118,6 +119,8 @@ impl<'a> Worker<'a> {
             _ => None,
         };
 
+        strip.is_dst_far = direct_pitch.is_some();
+
         // A short first strip, so that the others start on a cache line.
         let unaligned = strip.src.wrapping_offset(strip.columns[0]).addr() % CACHE_LINE;
         let (mut row, mut end) = (0, height - unaligned / row_step as usize % height);
@@ -128,13 +131,13 @@ impl<'a> Worker<'a> {
                 // SAFETY: the strip is the tile's on both sides, and too wide to overrun.
                 unsafe {
                     (strip.dst, strip.pitch) = (job.to.offset(dst + self.rows[first].dst), pitch);
-                    strip.transpose(job.simd);
+                    transpose(&strip, job.simd);
                 }
                 (row, end) = (end, rows.min(end + height));
                 continue;
             }
             // SAFETY: the strip's elements are the tile's, and the buffer was sized for them.
-            unsafe { strip.transpose(job.simd) };
+            unsafe { transpose(&strip, job.simd) };
 
             let (ahead, mut upcoming) = match (row + lookahead).checked_sub(rows) {
                 None => (

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::catalogue::{intake_in, package_in, profile_named};
-use super::profile::Origin;
+use super::profile::{Habit, Origin};
 use super::registered;
 use crate::python::owner;
 use crate::python::protocols::exchange::{self, ExchangeApi};
@@ -93,16 +93,12 @@ impl Writer {
     }
 
     fn origin(&mut self, origin: Origin) -> &'static Origin {
-        let identity =
-            |&Origin { profile, intake, exchange, hides_exchange, is_customised }: &Origin| {
-                (
-                    profile.map(ptr::from_ref),
-                    intake.map(ptr::from_ref),
-                    exchange,
-                    hides_exchange,
-                    is_customised,
-                )
-            };
+        let identity = |origin: &Origin| {
+            let Origin { profile, intake, exchange, hides_exchange, is_customised, habit } =
+                *origin;
+            let addresses = (profile.map(ptr::from_ref), intake.map(ptr::from_ref));
+            (addresses, exchange, hides_exchange, is_customised, habit)
+        };
         let known = self.origins.iter().copied().find(|known| identity(known) == identity(&origin));
         known.unwrap_or_else(|| {
             self.origins.push(Box::leak(Box::new(origin)));
@@ -138,6 +134,18 @@ impl Origin {
     #[inline(always)]
     fn remembered(class: *mut PyTypeObject) -> Option<&'static Self> {
         SLOTS[set_of(class)].iter().find_map(|slot| slot.read(class))
+    }
+
+    /// Notes a new habit for the type of `object`, for as long as its origin is remembered.
+    #[cold]
+    pub(super) fn note_habit(object: &Bound<'_, PyAny>, habit: Habit) {
+        let class = object.get_type_ptr();
+        let mut writer = writer();
+        for slot in &SLOTS[set_of(class)] {
+            if let Some(&origin) = slot.read(class) {
+                slot.write(class, Some(writer.origin(Self { habit, ..origin })));
+            }
+        }
     }
 
     /// For when the profiles have changed.

@@ -8,9 +8,9 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyTuple};
 
 use super::immutable;
-use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver};
+use super::profile::{Audience, Deliver, Habit, Intake, Origin, Parcel, Profile, Receiver};
 use crate::handover::Source;
-use crate::python::protocols::{Options, dlpack, numpy};
+use crate::python::protocols::{Options, buffer, dlpack, numpy};
 use crate::python::values::errors::refusal;
 use crate::python::values::streams;
 use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Strides, Target};
@@ -50,12 +50,28 @@ pub(super) static PROFILE: Profile = Profile {
 };
 
 fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
+    if origin.habit == Habit::AlwaysOnCpu
+        && let Some(source) = take_buffer(array)
+    {
+        return immutable::source(array.py(), source.tensor);
+    }
     // It would hand -1 to the driver as a stream.
     let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
     match origin.take_by_dlpack(array, Options { stream, ..Options::default() }) {
         Ok(source) if !source.dtype().is_packed() => immutable::source(array.py(), source.tensor),
         exported => take_unusual(array, exported),
     }
+}
+
+/// A host array of one of NumPy's types. `__dlpack__` is Python code, and several times slower. Both
+/// wait for the values, and hold the memory even if the array is deleted.
+fn take_buffer(array: &Bound<'_, PyAny>) -> Option<Source> {
+    static COLLECT: PyOnceLock<Option<Py<PyAny>>> = PyOnceLock::new();
+    let py = array.py();
+    let find = || Some(py.import("jaxlib._jax").ok()?.getattr("collect_garbage").ok()?.unbind());
+    // JAX's export frees what its deleted arrays have left behind, which would otherwise pile up.
+    COLLECT.get_or_init(py, find).as_ref()?.call0(py).ok()?;
+    buffer::take(array).ok().filter(Source::is_plain)
 }
 
 /// Names what JAX would not export, or gets round that.

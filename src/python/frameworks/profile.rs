@@ -95,6 +95,16 @@ pub(crate) struct Origin {
     pub hides_exchange: bool,
     /// Whether a subclass of the framework's class has any way of its own to export.
     pub is_customised: bool,
+    pub habit: Habit,
+}
+
+/// Where a type's `__dlpack__` has had its memory so far.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Habit {
+    #[default]
+    Unknown,
+    AlwaysOnCpu,
+    SometimesElsewhere,
 }
 
 impl Origin {
@@ -126,7 +136,15 @@ impl Origin {
             return Ok(source);
         }
         // An unknown producer's capsule may not hold the memory that the producer wraps.
-        dlpack::take(object, Options { holds_producer: self.profile.is_none(), ..options })
+        let (holds_producer, expects_cpu) =
+            (self.profile.is_none(), self.habit == Habit::AlwaysOnCpu);
+        let source = dlpack::take(object, Options { holds_producer, expects_cpu, ..options })?;
+        let is_on_cpu = source.tensor.device() == Device::CPU;
+        let habit = if is_on_cpu { Habit::AlwaysOnCpu } else { Habit::SometimesElsewhere };
+        if habit > self.habit {
+            Self::note_habit(object, habit);
+        }
+        Ok(source)
     }
 
     /// Where `object` lives, if that can be told.

@@ -4,6 +4,7 @@
 //! require gradients through, so all three are asked for here.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::intern;
@@ -15,6 +16,7 @@ use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::copy::Encoding;
 use crate::cuda::Stream;
 use crate::handover::Source;
+use crate::python::libtorch::{Facts, LibTorch, Tensors};
 use crate::python::owner;
 use crate::python::protocols::exchange::ExchangeApi;
 use crate::python::protocols::{Copies, Options, capsule, dlpack};
@@ -69,6 +71,13 @@ pub(super) static PROFILE: Profile = Profile {
 struct Torch {
     /// torch's C exchange API, which older versions lack.
     exchange: Option<ExchangeApi>,
+    abi: Option<&'static Tensors>,
+    /// `Tensor` and `Parameter`, whose methods are never sent to a `__torch_function__` of their own.
+    plain_classes: [Py<PyAny>; 2],
+    /// The `__torch_function__` that subclasses inherit, which only gives results their class.
+    inherited_hook: Py<PyAny>,
+    /// The context in which no subclass's hook is called.
+    without_hooks: Py<PyAny>,
     is_conj: Py<PyAny>,
     is_neg: Py<PyAny>,
     untyped_storage: Py<PyAny>,
@@ -94,6 +103,13 @@ impl Torch {
         let increment_version = module.getattr("_C")?.getattr("_increment_version")?;
         Ok(Self {
             exchange: ExchangeApi::of(class.cast()?)?,
+            abi: LibTorch::get(py).and_then(|library| library.tensors.as_ref()),
+            plain_classes: [
+                class.clone().unbind(),
+                module.getattr("nn")?.getattr("Parameter")?.unbind(),
+            ],
+            inherited_hook: class.getattr("__torch_function__")?.getattr("__func__")?.unbind(),
+            without_hooks: module.getattr("_C")?.getattr("DisableTorchFunctionSubclass")?.unbind(),
             is_conj: method("is_conj")?,
             is_neg: method("is_neg")?,
             untyped_storage: method("untyped_storage")?,
@@ -111,9 +127,49 @@ fn ask(method: &Py<PyAny>, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
 }
 
 fn take(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
+    let torch = Torch::get(object.py())?;
+    let is_plain =
+        torch.plain_classes.iter().any(|class| class.as_ptr() == object.get_type_ptr().cast());
+    if is_plain {
+        take_with(torch.abi, object, origin, options)
+    } else {
+        take_subclass(torch, object, origin, options)
+    }
+}
+
+/// The inherited hook takes microseconds for each question and changes no answer, so it is skipped.
+/// Any other is asked, as it may speak for another tensor than the one that the C ABI sees.
+#[inline(never)]
+fn take_subclass(
+    torch: &Torch,
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+) -> PyResult<Source> {
+    let py = object.py();
+    let hook = object.getattr(intern!(py, "__torch_function__"))?;
+    let function = hook.getattr_opt(intern!(py, "__func__"))?;
+    if origin.is_customised || !function.is_some_and(|function| function.is(&torch.inherited_hook))
+    {
+        return take_with(None, object, origin, options);
+    }
+    let context = torch.without_hooks.bind(py).call0()?;
+    context.call_method0(intern!(py, "__enter__"))?;
+    let source = take_with(torch.abi, object, origin, options);
+    context.call_method1(intern!(py, "__exit__"), (py.None(), py.None(), py.None()))?;
+    source
+}
+
+#[inline(always)]
+fn take_with(
+    abi: Option<&Tensors>,
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+) -> PyResult<Source> {
     let (py, torch) = (object.py(), Torch::get(object.py())?);
-    let source = match share(object, origin, options) {
-        Ok(source) => source,
+    let (source, facts) = match share(abi, object, origin, options) {
+        Ok(shared) => shared,
         Err(error) => return take_refused(object, origin, options, error),
     };
     // Integers cannot require gradients, and only complex numbers can be conjugated.
@@ -121,18 +177,22 @@ fn take(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResul
     if !dtype.lane().is_integer() && object.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
         require_no_grad(py, options)?;
     }
-    let encoding = Encoding {
-        conjugated: dtype.is_complex() && ask(&torch.is_conj, object)?,
-        negated: ask(&torch.is_neg, object)?,
-        ..Encoding::PLAIN
+    let (conjugated, negated) = match facts {
+        Some(facts) => (facts.is_conjugated, facts.is_negated),
+        None => (dtype.is_complex() && ask(&torch.is_conj, object)?, ask(&torch.is_neg, object)?),
     };
-    Ok(Source { encoding, ..source })
+    Ok(Source { encoding: Encoding { conjugated, negated, ..Encoding::PLAIN }, ..source })
 }
 
 /// torch's own export holds the tensor, not its memory, and so dangles after `x.data = y` or
 /// `x.set_()`. Holding the storage instead survives both.
 #[inline(always)]
-fn share(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
+fn share(
+    abi: Option<&Tensors>,
+    object: &Bound<'_, PyAny>,
+    origin: &Origin,
+    options: Options,
+) -> PyResult<(Source, Option<Facts>)> {
     let py = object.py();
     let storage = Torch::get(py)?.untyped_storage.bind(py).call1((object,));
     if let Some(api) = origin.exporter().filter(|_| !origin.is_customised)
@@ -142,9 +202,19 @@ fn share(object: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResu
         && let Some(tensor) = unsafe { api.borrow_from(object, storage) }?
         && let Some(source) = api.ordered(py, tensor.into())?
     {
-        return require_within(&source.tensor, storage).map(|()| source);
+        let (tensor, used) = (&source.tensor, source.tensor.span_in_bytes());
+        let facts = abi.filter(|_| used.is_some()).and_then(|abi| abi.facts_of(object));
+        match (used, &facts) {
+            (Some(used), Some(facts)) => {
+                let offset = facts.storage_offset.saturating_mul(tensor.dtype().size());
+                let start = tensor.data_ptr().addr().saturating_sub(offset);
+                require_inside(used, start, facts.storage_bytes)?;
+            }
+            _ => require_within(tensor, storage)?,
+        }
+        return Ok((source, facts));
     }
-    share_by_export(object, origin, options, storage?)
+    Ok((share_by_export(object, origin, options, storage?)?, None))
 }
 
 /// For older versions, and for subclasses, whose own export may be of any memory.
@@ -182,14 +252,17 @@ fn last_element(object: &Bound<'_, PyAny>) -> PyResult<usize> {
 
 const OUTSIDE_STORAGE: &str = "the tensor reaches outside its storage; pass one that has data";
 
-/// A tensor keeps its shape when its storage is shrunk or was never allocated, and torch then
-/// exports its offset from NULL as an address.
-#[inline(always)]
 fn require_within(tensor: &Tensor, storage: &Bound<'_, PyAny>) -> PyResult<()> {
     let Some(used) = tensor.span_in_bytes() else { return Ok(()) };
     let data_ptr = Torch::get(storage.py())?.storage_data_ptr.bind(storage.py());
-    let start: usize = data_ptr.call1((storage,))?.extract()?;
-    if start == 0 || used.start < start || used.end - start > storage.len()? {
+    require_inside(used, data_ptr.call1((storage,))?.extract()?, storage.len()?)
+}
+
+/// A tensor keeps its shape when its storage is shrunk or was never allocated, and torch then
+/// exports its offset from NULL as an address.
+#[inline(always)]
+fn require_inside(used: Range<usize>, start: usize, bytes: usize) -> PyResult<()> {
+    if start == 0 || used.start < start || used.end - start > bytes {
         return Err(refusal(OUTSIDE_STORAGE));
     }
     Ok(())

@@ -7,12 +7,12 @@ mod tables;
 
 use std::cell::Cell;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyAttributeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyString};
 
-use super::frameworks::{Intake, Origin};
+use super::frameworks::{Habit, Intake, Origin};
 use super::object::PyTensor;
 use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, numpy, unless_copied};
 use super::values::arguments;
@@ -96,10 +96,19 @@ fn take<T: From<Source>>(
         }
         None if object.is_exact_instance_of::<PyCapsule>() => capsule::consume(object)?.into(),
         None if origin.exporter().is_some()
-            || object.hasattr(intern!(object.py(), "__dlpack__"))? =>
+            || origin.habit != Habit::Unknown
+            || has_dlpack(object)? =>
         {
             match origin.take_by_dlpack(object, options) {
                 Ok(source) => source,
+                // Others of its type had the method.
+                Err(error)
+                    if error.is_instance_of::<PyAttributeError>(object.py())
+                        && origin.exporter().is_none()
+                        && !has_dlpack(object)? =>
+                {
+                    return otherwise(object, origin, options);
+                }
                 Err(error) => columns::after_failure(object, options, error)?,
             }
         }
@@ -107,6 +116,11 @@ fn take<T: From<Source>>(
         None | Some(Intake::Table(_)) => return otherwise(object, origin, options),
     };
     ordered(object, origin, source, options).map(T::from)
+}
+
+fn has_dlpack(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    // Before Python 3.13, a missing attribute costs an exception.
+    Ok(!nested::is_builtin_value(object) && object.hasattr(intern!(object.py(), "__dlpack__"))?)
 }
 
 #[inline(always)]

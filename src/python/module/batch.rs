@@ -2,6 +2,7 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
 use crate::copy::Join;
 use crate::handover::Source;
@@ -18,11 +19,17 @@ use crate::{DType, Device, Request, Result};
 type Plan = for<'a> fn(&'a [Source], isize) -> Result<Join<'a>>;
 
 fn take_all(tensors: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Vec<Source>> {
-    let take = |tensor: PyResult<Bound<'_, PyAny>>| {
+    let mut sources =
+        Vec::with_capacity(tensors.cast_exact::<PyList>().map_or(0, |list| list.len()));
+    for tensor in tensors.try_iter()? {
+        let tensor = tensor?;
         tensors.py().check_signals()?;
-        import::array_like(&tensor?, Options { dtype, ..Options::default() })
-    };
-    tensors.try_iter()?.map(take).collect()
+        let options = Options { dtype, ..Options::default() };
+        import::with_array_like(&tensor, Origin::of(&tensor)?, options, |source| {
+            source.map(|source| sources.push(source))
+        })?;
+    }
+    Ok(sources)
 }
 
 fn join<'py>(

@@ -12,6 +12,7 @@ use exchange::{asarray, framework_of, from_dlpack, register};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::libtorch::LibTorch;
 use super::object::PyTensor;
 use super::pickle::_unpickle;
 use super::protocols::{Options, buffer};
@@ -128,7 +129,8 @@ fn compare(
         return Ok(false);
     }
     // Broadcasting can compare every element of one with every element of the other.
-    let bytes = sides[0].0.nbytes().saturating_mul(sides[1].0.len());
+    let is_broadcast = sides[0].0.shape() != sides[1].0.shape();
+    let bytes = sides[0].0.nbytes().saturating_mul(if is_broadcast { sides[1].0.len() } else { 2 });
     let mut signals = Signals::default();
     let work = || copy::allclose(sides, tolerance, || signals.allow_more());
     let device = Some(sides[0].0.device()).filter(|first| first.has_streams());
@@ -178,9 +180,10 @@ fn release_cached_memory(py: Python<'_>) -> PyResult<()> {
     Ok(py.detach(crate::cuda::release_cached_memory)?)
 }
 
-/// The most threads that one copy uses.
+/// The most threads that one copy uses. Until it is set, it follows torch's if torch is imported.
 #[pyfunction]
-fn get_num_threads() -> usize {
+fn get_num_threads(py: Python<'_>) -> usize {
+    LibTorch::get(py);
     crate::num_threads()
 }
 

@@ -1,18 +1,20 @@
 //! Managed tensors in and out of capsules.
 
 use std::ffi::{CStr, c_void};
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::dlpack::{Dialect, delete_legacy, delete_versioned};
-use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned, DlpackFlags, VERSION};
+use crate::ffi::{
+    DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DlpackFlags, VERSION,
+};
 use crate::python::owner::{self, keeping_exception};
 use crate::python::values::errors::{refusal, wrong_type};
 use crate::storage::{Block, Owner};
-use crate::{DType, Result, Tensor};
+use crate::{DType, DeviceKind, Result, Tensor};
 
 /// What the two ABIs do differently. Each function needs a live managed tensor.
 pub(crate) trait Managed: Sized {
@@ -23,7 +25,7 @@ pub(crate) trait Managed: Sized {
 
     /// # Safety
     /// `managed` must be live, and its data must stay so until `owner` is dropped.
-    unsafe fn adopt(managed: NonNull<Self>, owner: Owner) -> Result<Tensor>;
+    unsafe fn adopt(managed: NonNull<Self>, owner: impl FnOnce() -> Owner) -> Result<Tensor>;
 }
 
 impl Managed for DLManagedTensorVersioned {
@@ -32,8 +34,8 @@ impl Managed for DLManagedTensorVersioned {
     const DELETE: unsafe fn(*mut c_void) = delete_versioned;
     const RECLAIM: unsafe fn(NonNull<Self>) -> Option<Block> = Block::reclaim_versioned;
 
-    #[inline]
-    unsafe fn adopt(managed: NonNull<Self>, owner: Owner) -> Result<Tensor> {
+    #[inline(always)]
+    unsafe fn adopt(managed: NonNull<Self>, owner: impl FnOnce() -> Owner) -> Result<Tensor> {
         // SAFETY: the caller vouches for the struct and its data.
         unsafe { Tensor::adopt_versioned(managed, owner, repair_strides) }
     }
@@ -45,8 +47,8 @@ impl Managed for DLManagedTensor {
     const DELETE: unsafe fn(*mut c_void) = delete_legacy;
     const RECLAIM: unsafe fn(NonNull<Self>) -> Option<Block> = Block::reclaim_legacy;
 
-    #[inline]
-    unsafe fn adopt(managed: NonNull<Self>, owner: Owner) -> Result<Tensor> {
+    #[inline(always)]
+    unsafe fn adopt(managed: NonNull<Self>, owner: impl FnOnce() -> Owner) -> Result<Tensor> {
         // SAFETY: the caller vouches for the struct and its data. A refusal frees the original.
         unsafe {
             Tensor::adopt_repaired(
@@ -63,13 +65,15 @@ impl Managed for DLManagedTensor {
 /// stride covers half of all addresses, so this is no guess.
 #[inline]
 fn repair_strides(strides: &mut [isize], dtype: DType) {
-    let size = dtype.size();
-    for stride in
-        strides.iter_mut().filter(|stride| **stride > isize::MAX >> 8 && !dtype.is_packed())
-    {
-        if let Some(bytes @ ..0) = (*stride as usize).checked_mul(size).map(usize::cast_signed) {
-            *stride = bytes / size as isize;
+    #[cold]
+    fn repair(stride: &mut isize, dtype: DType) {
+        let bytes = (*stride as usize).checked_mul(dtype.size()).filter(|_| !dtype.is_packed());
+        if let Some(bytes @ ..0) = bytes.map(usize::cast_signed) {
+            *stride = bytes / dtype.size() as isize;
         }
+    }
+    for stride in strides.iter_mut().filter(|stride| **stride > isize::MAX >> 8) {
+        repair(stride, dtype);
     }
 }
 
@@ -100,6 +104,37 @@ pub(crate) unsafe fn wrap<M: Managed>(
     }
 }
 
+/// An object that, when it is freed, calls the deleter and only then lets go of `producer`. No
+/// consumer can take the tensor out of it.
+///
+/// # Safety
+/// As for [`wrap`].
+#[inline]
+unsafe fn hold<'py, M: Managed>(
+    py: Python<'py>,
+    managed: NonNull<M>,
+    producer: Option<&Bound<'_, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    unsafe extern "C" fn delete<M: Managed>(holder: *mut ffi::PyObject) {
+        // SAFETY: Python calls this attached, and the capsule owns both of its pointers.
+        unsafe {
+            keeping_exception(|| M::DELETE(ffi::PyCapsule_GetPointer(holder, ptr::null())));
+            ffi::Py_XDECREF(ffi::PyCapsule_GetContext(holder).cast());
+        }
+    }
+    let managed = managed.as_ptr().cast();
+    // SAFETY: without a capsule, the tensor is still ours to delete. With one, setting cannot fail.
+    unsafe {
+        let holder = ffi::PyCapsule_New(managed, ptr::null(), Some(delete::<M>));
+        let holder =
+            Bound::from_owned_ptr_or_err(py, holder).inspect_err(|_| M::DELETE(managed))?;
+        if let Some(producer) = producer {
+            ffi::PyCapsule_SetContext(holder.as_ptr(), producer.clone().into_ptr().cast());
+        }
+        Ok(holder)
+    }
+}
+
 /// Takes over any producer's managed tensor. Its deleter will run with the interpreter attached,
 /// which some need, as NumPy 1.23's does, and others would wait for.
 ///
@@ -116,12 +151,8 @@ pub(crate) unsafe fn take_over<M: Managed>(
         match M::RECLAIM(managed) {
             Some(ours) => Ok(Tensor::reclaimed(ours)),
             None => {
-                let holder = match (producer, wrap(py, managed)?) {
-                    // A tuple frees its last item first.
-                    (Some(producer), capsule) => (producer, capsule).into_pyobject(py)?.into_any(),
-                    (None, capsule) => capsule,
-                };
-                Ok(M::adopt(managed, owner::holding(holder))?)
+                let holder = hold(py, managed, producer)?;
+                Ok(M::adopt(managed, || owner::holding(holder))?)
             }
         }
     }
@@ -152,9 +183,15 @@ pub(crate) fn legacy_with_old_bool(py: Python<'_>, tensor: Tensor) -> PyResult<B
     unsafe { wrap(py, tensor.into_legacy_with_old_bool()?) }
 }
 
-/// The managed tensor in an unused capsule, and whether it is versioned.
-#[inline]
-fn contents(capsule: &Bound<'_, PyAny>) -> PyResult<(NonNull<c_void>, bool)> {
+/// A capsule that has not been used, and what it holds. No Python code may run while this lives.
+pub(crate) struct Unused<'a, 'py> {
+    capsule: &'a Bound<'py, PyAny>,
+    managed: NonNull<c_void>,
+    is_versioned: bool,
+}
+
+#[inline(always)]
+pub(crate) fn open<'a, 'py>(capsule: &'a Bound<'py, PyAny>) -> PyResult<Unused<'a, 'py>> {
     if !capsule.is_exact_instance_of::<PyCapsule>() {
         return Err(wrong_type(capsule, "an object whose __dlpack__ returns a capsule"));
     }
@@ -174,47 +211,59 @@ fn contents(capsule: &Bound<'_, PyAny>) -> PyResult<(NonNull<c_void>, bool)> {
     }
     // SAFETY: it is a capsule of that name.
     let managed = unsafe { ffi::PyCapsule_GetPointer(capsule.as_ptr(), name.as_ptr()) };
-    Ok((NonNull::new(managed).ok_or_else(|| PyErr::fetch(capsule.py()))?, is_versioned))
+    let managed = NonNull::new(managed).ok_or_else(|| PyErr::fetch(capsule.py()))?;
+    Ok(Unused { capsule, managed, is_versioned })
 }
 
 /// Takes the tensor out of `capsule`. If it is invalid, its deleter has run by the time this fails.
 #[inline]
 pub(crate) fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    Ok(consume_for(capsule, None)?.0)
+    Ok(open(capsule)?.consume(None)?.0)
 }
 
-/// Like [`consume`], keeping `producer` alive too. The flag says whether the tensor is marked as a copy.
-#[inline]
-pub(crate) fn consume_for(
-    capsule: &Bound<'_, PyAny>,
-    producer: Option<&Bound<'_, PyAny>>,
-) -> PyResult<(Tensor, bool)> {
-    unsafe fn take<M: Managed>(
-        capsule: &Bound<'_, PyAny>,
-        managed: NonNull<M>,
-        producer: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Tensor> {
-        // SAFETY: by the protocol, renaming the capsule makes its managed tensor ours.
+impl Unused<'_, '_> {
+    #[inline(always)]
+    pub(crate) fn is_on_cpu(&self) -> bool {
+        let is_cpu = |device: DLDevice| device.device_type == DLDeviceType(DeviceKind::Cpu as u32);
+        let (versioned, legacy) = (
+            self.managed.cast::<DLManagedTensorVersioned>().as_ptr(),
+            self.managed.cast::<DLManagedTensor>().as_ptr(),
+        );
+        // SAFETY: the name says which struct the capsule holds, and the version where its fields are.
         unsafe {
-            if ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED_NAME.as_ptr()) != 0 {
-                return Err(PyErr::fetch(capsule.py()));
+            if self.is_versioned {
+                (*versioned).version.major == VERSION.major && is_cpu((*versioned).dl_tensor.device)
+            } else {
+                is_cpu((*legacy).dl_tensor.device)
             }
-            take_over(capsule.py(), managed, producer)
         }
     }
-    // SAFETY: the name says which struct the capsule holds.
-    unsafe {
-        match contents(capsule)? {
-            (managed, true) => {
-                let is_copied = is_flagged_as_copy(managed.cast());
-                Ok((
-                    take(capsule, managed.cast::<DLManagedTensorVersioned>(), producer)?,
-                    is_copied,
-                ))
+
+    /// Like [`consume`], keeping `producer` alive too. The flag says whether the tensor is marked as a
+    /// copy.
+    #[inline(always)]
+    pub(crate) fn consume(self, producer: Option<&Bound<'_, PyAny>>) -> PyResult<(Tensor, bool)> {
+        // SAFETY: the name says which struct the capsule holds.
+        unsafe {
+            if self.is_versioned {
+                let is_copied = is_flagged_as_copy(self.managed.cast());
+                Ok((self.take::<DLManagedTensorVersioned>(producer)?, is_copied))
+            } else {
+                Ok((self.take::<DLManagedTensor>(producer)?, false))
             }
-            (managed, false) => {
-                Ok((take(capsule, managed.cast::<DLManagedTensor>(), producer)?, false))
+        }
+    }
+
+    /// # Safety
+    /// The capsule must hold an `M`.
+    #[inline(always)]
+    unsafe fn take<M: Managed>(self, producer: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+        // SAFETY: by the protocol, renaming the capsule makes its managed tensor ours.
+        unsafe {
+            if ffi::PyCapsule_SetName(self.capsule.as_ptr(), M::USED_NAME.as_ptr()) != 0 {
+                return Err(PyErr::fetch(self.capsule.py()));
             }
+            take_over(self.capsule.py(), self.managed.cast::<M>(), producer)
         }
     }
 }
@@ -237,8 +286,8 @@ pub(crate) unsafe fn is_flagged_as_copy(managed: NonNull<DLManagedTensorVersione
 /// The result's elements must not be touched, as whoever consumes the capsule may free them.
 #[cfg(feature = "extension")]
 pub(crate) unsafe fn peek(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    let (managed, is_versioned) = contents(capsule)?;
-    let holder = owner::holding(capsule.clone());
+    let Unused { managed, is_versioned, .. } = open(capsule)?;
+    let holder = || owner::holding(capsule.clone());
     // SAFETY: the name says which struct the capsule holds; the elements are the caller's concern.
     Ok(unsafe {
         if is_versioned {

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use pyo3::exceptions::{PyBufferError, PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::IntoPyDict;
 
 use super::{Copies, Options, capsule, unless_copied};
+use crate::cuda::Stream;
 use crate::handover::Source;
 use crate::python::values::errors::{copy_required, raise, refusal, wrong_type};
 use crate::python::values::nesting::Level;
@@ -17,6 +17,7 @@ use crate::python::work::{carry_out, order_export};
 use crate::{Decision, Device, DeviceKind, MAX_RANK, Request, Strides, Target, Tensor, ffi};
 
 pub(super) const PRODUCER_COPIES: &str = "the producer gives only a copy";
+const NESTING: &str = "__dlpack__ methods";
 
 /// What `__dlpack_device__` says, if there is such a method and its answer is a device.
 pub(crate) fn device_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
@@ -46,13 +47,34 @@ fn stream_keyword(
 }
 
 /// Takes what `__dlpack__` gives.
+#[inline(always)]
 pub(crate) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
-    let py = object.py();
-    let plainly = || Ok(call(object, options, None, false)?.0);
-    if options.copies == Copies::Allowed {
-        return plainly();
+    let _level = Level::enter(NESTING)?;
+    if options.copies != Copies::Allowed {
+        return take_knowing_of_copies(object, options);
     }
-    let error = match call(object, options, None, true) {
+    // Asking for the device costs as much as the export, and only a GPU's stream depends on it.
+    let early = (options.expects_cpu && options.stream.is_none()).then(|| call_plainly(object));
+    if let Some(Ok(exported)) = &early
+        && let unused = capsule::open(exported)?
+        && unused.is_on_cpu()
+    {
+        return Ok(source_of(unused.consume(options.holds_producer.then_some(object))?, None));
+    }
+    Ok(call(object, options, Extra::Nothing(early))?.0)
+}
+
+#[inline(always)]
+fn source_of((tensor, is_copied): (Tensor, bool), stream: Option<Stream>) -> Source {
+    let source = Source { stream, ..tensor.into() };
+    if is_copied { source.copied(PRODUCER_COPIES) } else { source }
+}
+
+#[inline(never)]
+fn take_knowing_of_copies(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Source> {
+    let py = object.py();
+    let plainly = || Ok(call(object, options, Extra::Nothing(None))?.0);
+    let error = match call(object, options, Extra::MustShare) {
         Ok((source, true)) => return Ok(source),
         Ok((source, false)) => return Ok(unless_copied(source, PRODUCER_COPIES, plainly)),
         Err(error) => error,
@@ -80,32 +102,81 @@ pub(crate) fn take_to(
     stream: Option<isize>,
     device: Device,
 ) -> PyResult<Source> {
-    Ok(call(object, Options { stream, ..Options::default() }, Some(device), false)?.0)
+    let _level = Level::enter(NESTING)?;
+    Ok(call(object, Options { stream, ..Options::default() }, Extra::To(device))?.0)
+}
+
+const MAX_VERSION: (u32, u32) = (ffi::VERSION.major, ffi::VERSION.minor);
+
+/// Calls `__dlpack__` with `max_version` alone, which is all that most calls pass.
+#[inline(always)]
+#[cfg(feature = "extension")]
+fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    use pyo3::IntoPyObjectExt;
+    use pyo3::sync::PyOnceLock;
+    static KEYWORD: PyOnceLock<[Py<PyAny>; 3]> = PyOnceLock::new();
+    let py = object.py();
+    let [method, names, value] = KEYWORD.get_or_try_init(py, || {
+        let (method, names) = (intern!(py, "__dlpack__"), (intern!(py, "max_version"),));
+        PyResult::Ok([
+            method.into_py_any(py)?,
+            names.into_py_any(py)?,
+            MAX_VERSION.into_py_any(py)?,
+        ])
+    })?;
+    let mut arguments = [object.as_ptr(), value.as_ptr()];
+    let count = 1 | pyo3::ffi::PY_VECTORCALL_ARGUMENTS_OFFSET;
+    // SAFETY: these are `self` and the value of the one name. The flag lets the callee borrow the first.
+    unsafe {
+        let result = pyo3::ffi::PyObject_VectorcallMethod(
+            method.as_ptr(),
+            arguments.as_mut_ptr(),
+            count,
+            names.as_ptr(),
+        );
+        Bound::from_owned_ptr_or_err(py, result)
+    }
+}
+
+/// Other crates may build for a stable ABI that has no vectorcall.
+#[cfg(not(feature = "extension"))]
+fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let py = object.py();
+    let keywords = [(intern!(py, "max_version"), MAX_VERSION)].into_py_dict(py)?;
+    object.call_method(intern!(py, "__dlpack__"), (), Some(&keywords))
+}
+
+/// What a call asks for, beyond a capsule that is ready on the consumer's stream.
+enum Extra<'py> {
+    /// With the outcome of a plain call, if one has been made already.
+    Nothing(Option<PyResult<Bound<'py, PyAny>>>),
+    MustShare,
+    #[cfg(feature = "extension")]
+    To(Device),
 }
 
 /// Calls `__dlpack__`, and again with fewer keywords if the producer does not know them. The flag
 /// says whether it took all of them.
-fn call(
-    object: &Bound<'_, PyAny>,
+#[inline(never)]
+fn call<'py>(
+    object: &Bound<'py, PyAny>,
     Options { stream, holds_producer, .. }: Options,
-    device: Option<Device>,
-    must_share: bool,
+    extra: Extra<'py>,
 ) -> PyResult<(Source, bool)> {
-    /// `max_version` alone, which is all that most calls pass. A Python callee gets its own copy.
-    static USUAL: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    let _level = Level::enter("__dlpack__ methods")?;
     let py = object.py();
     let (method, max_version) = (intern!(py, "__dlpack__"), intern!(py, "max_version"));
-    let usual = USUAL.get_or_try_init(py, || {
-        [(max_version, (ffi::VERSION.major, ffi::VERSION.minor))]
-            .into_py_dict(py)
-            .map(Bound::unbind)
-    })?;
-
+    let (device, must_share) = match extra {
+        #[cfg(feature = "extension")]
+        Extra::To(device) => (Some(device), false),
+        _ => (None, matches!(extra, Extra::MustShare)),
+    };
     let passed =
         stream_keyword(if device.is_some() { device } else { device_of(object)? }, stream)?;
-    let is_usual = passed.is_none() && device.is_none() && !must_share;
-    let mut keywords = if is_usual { usual.bind(py).clone() } else { usual.bind(py).copy()? };
+    let early = match extra {
+        Extra::Nothing(early) if passed.is_none() => early,
+        _ => None,
+    };
+    let mut keywords = [(max_version, MAX_VERSION)].into_py_dict(py)?;
     if let Some(stream) = passed {
         keywords.set_item(intern!(py, "stream"), stream)?;
     }
@@ -120,7 +191,7 @@ fn call(
     let mut optional = (must_share.then(|| intern!(py, "copy")).into_iter())
         .chain([max_version])
         .chain((passed.is_some() && stream.is_none()).then(|| intern!(py, "stream")));
-    let mut exported = object.call_method(method, (), Some(&keywords));
+    let mut exported = early.unwrap_or_else(|| object.call_method(method, (), Some(&keywords)));
     let took_all = exported.is_ok();
     while let Err(error) = &exported
         && error.is_instance_of::<PyTypeError>(py)
@@ -137,11 +208,10 @@ fn call(
             later.set_cause(py, Some(earlier));
         }
     }
-    let (tensor, is_copied) = capsule::consume_for(&exported?, holds_producer.then_some(object))?;
-    let stream = passed.flatten().filter(|_| tensor.device().has_streams());
+    let taken = capsule::open(&exported?)?.consume(holds_producer.then_some(object))?;
+    let stream = passed.flatten().filter(|_| taken.0.device().has_streams());
     let stream = stream.map(streams::from_number).transpose()?.flatten();
-    let source = Source { stream, ..tensor.into() };
-    Ok((if is_copied { source.copied(PRODUCER_COPIES) } else { source }, took_all))
+    Ok((source_of(taken, stream), took_all))
 }
 
 static VERSIONED: Target = Target::ANYTHING;

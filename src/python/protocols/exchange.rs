@@ -88,14 +88,14 @@ impl ExchangeApi {
     ///
     /// # Safety
     /// The memory must be writable, unpadded, and kept alive by the holder.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn borrow_from(
         self,
         object: &Bound<'_, PyAny>,
         holder: &Bound<'_, PyAny>,
     ) -> PyResult<Option<Tensor>> {
         let Some(describe) = self.0.dltensor_from_py_object_no_sync else { return Ok(None) };
-        let owner = owner::holding(holder.clone());
+        let owner = || owner::holding(holder.clone());
         let mut raw = MaybeUninit::uninit();
         // SAFETY: the slot's contract: it fails with an exception set, or gives a description whose
         // arrays last until Python code runs again. They are copied before that.
@@ -198,7 +198,7 @@ impl ExchangeApi {
             } else {
                 owner::callback_holding(capsule::wrap(py, managed)?)
             };
-            DLManagedTensorVersioned::adopt(managed, Owner::Exclusive(holder))?
+            DLManagedTensorVersioned::adopt(managed, || Owner::Exclusive(holder))?
         };
         let is_as_asked = (tensor.shape(), tensor.dtype(), tensor.device())
             == (shape, dtype, device)

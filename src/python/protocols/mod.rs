@@ -28,6 +28,8 @@ pub(super) struct Options {
     pub only_compares: bool,
     /// Whether a producer is to be kept alive along with its capsule.
     pub holds_producer: bool,
+    /// Whether the memory is likely to be on the CPU. It decides only what is tried first.
+    pub expects_cpu: bool,
 }
 
 /// What the importer thinks of a copy that the producer makes.

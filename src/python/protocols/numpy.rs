@@ -15,7 +15,7 @@ use crate::handover::Source;
 use crate::layout::PerAxis;
 use crate::python::values::errors::{refusal, wrong_type};
 use crate::python::values::typestr;
-use crate::{DType, Device, Tensor};
+use crate::{Complex, DType, Device, Scalar, Tensor};
 
 /// The start of an array object.
 #[repr(C)]
@@ -64,14 +64,22 @@ pub(crate) struct Api {
     array_type: Py<PyType>,
     new_from_descr: NewFromDescr,
     set_base_object: SetBaseObject,
+    scalar_classes: Vec<(Py<PyAny>, DType)>,
     descriptors: [PyOnceLock<Py<PyAny>>; Lane::ALL.len()],
 }
+
+static API: PyOnceLock<Api> = PyOnceLock::new();
 
 impl Api {
     #[inline]
     pub(crate) fn get(py: Python<'_>) -> PyResult<&'static Self> {
-        static API: PyOnceLock<Api> = PyOnceLock::new();
         API.get_or_try_init(py, || Self::load(py))
+    }
+
+    /// The API, if it has been loaded and `object` is an array of no subclass.
+    #[inline(always)]
+    pub(crate) fn of_exact_array(object: &Bound<'_, PyAny>) -> Option<&'static Self> {
+        API.get(object.py()).filter(|api| api.array_type.as_ptr() == object.get_type_ptr().cast())
     }
 
     #[cold]
@@ -80,6 +88,11 @@ impl Api {
         let core = if version.starts_with("1.") { "core" } else { "_core" };
         let capsule =
             py.import(format!("numpy.{core}._multiarray_umath"))?.getattr("_ARRAY_API")?;
+        let mut scalar_classes = Vec::new();
+        for dtype in DTYPE_NUMBERS.filter_map(built_in_dtype) {
+            let descriptor = py.import("numpy")?.call_method1("dtype", (dtype.to_string(),))?;
+            scalar_classes.push((descriptor.getattr("type")?.unbind(), dtype));
+        }
         // SAFETY: the capsule holds NumPy's static table. Slot 0 gives the ABI version, which fixes
         // the types of the other slots and the layout of the two structs.
         unsafe {
@@ -104,6 +117,7 @@ impl Api {
                 array_type: PyType::from_borrowed_type_ptr(py, slot(2).cast()).unbind(),
                 new_from_descr: mem::transmute::<*mut c_void, NewFromDescr>(slot(94)),
                 set_base_object: mem::transmute::<*mut c_void, SetBaseObject>(slot(282)),
+                scalar_classes,
                 descriptors: [const { PyOnceLock::new() }; _],
             })
         }
@@ -225,10 +239,55 @@ impl Api {
     }
 }
 
+/// One of NumPy's own scalar classes, whose instances have their value straight after the header.
+#[derive(Clone, Copy)]
+pub(crate) struct ScalarClass {
+    /// It is static.
+    class: *mut PyTypeObject,
+    dtype: DType,
+}
+
+impl ScalarClass {
+    /// The class of `object`, if it is one of these.
+    pub(crate) fn of(object: &Bound<'_, PyAny>) -> Option<Self> {
+        // This must not import NumPy, so it waits for the first array.
+        let classes = &API.get(object.py())?.scalar_classes;
+        let (class, dtype) =
+            classes.iter().find(|(class, _)| class.as_ptr() == object.get_type_ptr().cast())?;
+        Some(Self { class: class.as_ptr().cast(), dtype: *dtype })
+    }
+
+    pub(crate) fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    /// `None` if `object` is of another class.
+    #[inline(always)]
+    pub(crate) fn read(self, object: &Bound<'_, PyAny>) -> Option<Scalar> {
+        if object.get_type_ptr() != self.class {
+            return None;
+        }
+        macro_rules! read_as_one_of {
+            ($($lane:ident: $type:ty),*) => {
+                match self.dtype.lane() {
+                    // SAFETY: this is NumPy's `PyArrayScalar_VAL`. Its bools are 0 or 1.
+                    $(Lane::$lane => Some(unsafe { object.as_ptr().add(1).cast::<$type>().read() }.into()),)*
+                    _ => None,
+                }
+            };
+        }
+        read_as_one_of!(F32: f32, F64: f64, F16: half::f16, Bool: bool, I8: i8, I16: i16, I32: i32,
+            I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, C64: Complex<f32>, C128: Complex<f64>)
+    }
+}
+
 /// Takes the NumPy array that a method of `object` returns.
 pub(crate) fn take_method_result(object: &Bound<'_, PyAny>, method: &str) -> PyResult<Source> {
     Api::get(object.py())?.take(&object.call_method0(method)?)
 }
+
+/// The numbers of NumPy's own dtypes.
+const DTYPE_NUMBERS: std::ops::Range<c_int> = 0..24;
 
 #[inline]
 fn built_in_dtype(number: c_int) -> Option<DType> {

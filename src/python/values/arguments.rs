@@ -124,11 +124,7 @@ pub(crate) fn shape(object: &Bound<'_, PyAny>) -> PyResult<PerAxis<usize>> {
 pub(crate) type Indices = ArrayVec<Index, { 2 * MAX_RANK + 1 }>;
 
 #[inline(always)]
-pub(crate) fn index(key: &Bound<'_, PyAny>, out: &mut Indices) -> PyResult<()> {
-    let Ok(entries) = key.cast::<PyTuple>() else {
-        out.push(index_entry(key)?);
-        return Ok(());
-    };
+pub(crate) fn index(entries: &Bound<'_, PyTuple>, out: &mut Indices) -> PyResult<()> {
     if entries.len() > out.capacity() {
         return Err(raise::<PyIndexError>(format!(
             "{} indices are too many; give one for each axis",
@@ -142,7 +138,7 @@ pub(crate) fn index(key: &Bound<'_, PyAny>, out: &mut Indices) -> PyResult<()> {
 }
 
 #[inline(always)]
-fn index_entry(entry: &Bound<'_, PyAny>) -> PyResult<Index> {
+pub(crate) fn index_entry(entry: &Bound<'_, PyAny>) -> PyResult<Index> {
     let py = entry.py();
     if entry.is_exact_instance_of::<PySlice>() {
         let (mut start, mut stop, mut step) = (0, 0, 0);

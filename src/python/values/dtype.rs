@@ -2,6 +2,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyString, PyType};
 
 use super::errors::{type_name, with_operation_name, wrong_type};
@@ -9,7 +10,12 @@ use super::typestr;
 use crate::{DType, Error, ErrorKind};
 
 /// A name, or a dtype of ours, NumPy, torch or a framework that borrows NumPy's.
+#[inline]
 pub(crate) fn parse(object: &Bound<'_, PyAny>) -> PyResult<DType> {
+    /// Frameworks have one object for each data type, and are slow to give its name. An entry is in
+    /// the first free place from where its address points, and stays for good.
+    static KNOWN: [PyOnceLock<(Py<PyAny>, DType)>; 256] = [const { PyOnceLock::new() }; _];
+    const PROBES: usize = 4;
     let py = object.py();
     if let Ok(name) = object.cast::<PyString>() {
         return Ok(name.to_string_lossy().parse()?);
@@ -17,6 +23,33 @@ pub(crate) fn parse(object: &Bound<'_, PyAny>) -> PyResult<DType> {
     if let Ok(ours) = object.cast::<PyDType>() {
         return Ok(ours.get().0);
     }
+    let home =
+        object.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - u8::BITS);
+    let mut places = KNOWN[home.min(KNOWN.len() - PROBES)..][..PROBES].iter();
+    if let Some((_, dtype)) =
+        places.clone().map_while(|place| place.get(py)).find(|(known, _)| known.is(object))
+    {
+        return Ok(*dtype);
+    }
+    let dtype = ask_for_name(object)?;
+    if is_constant(object)? {
+        places.any(|place| place.set(py, (object.clone().unbind(), dtype)).is_ok());
+    }
+    Ok(dtype)
+}
+
+/// Whether a data type's object is its framework's one and only for that type.
+fn is_constant(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let class = type_name(object);
+    Ok(object.is_instance_of::<PyType>()
+        || class == "torch.dtype"
+        || class.starts_with("numpy.")
+            && object.getattr_opt("isbuiltin")?.map_or(Ok(false), |kind| kind.ne(0))?)
+}
+
+#[cold]
+fn ask_for_name(object: &Bound<'_, PyAny>) -> PyResult<DType> {
+    let py = object.py();
     let unknown = |name: String| Error::from(ErrorKind::UnknownDType { name });
     let name = match object.cast::<PyType>() {
         Ok(class) if class.is(py.get_type::<PyBool>()) => return Ok(DType::BOOL),

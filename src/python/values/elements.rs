@@ -2,15 +2,18 @@
 //!
 //! These use the C API directly, because PyO3's constructors panic when memory runs out.
 
+use arrayvec::ArrayVec;
+use half::{bf16, f16};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::storage::try_with_capacity;
-use crate::{Scalar, Tensor};
+use crate::{Complex, Element, MAX_RANK, Scalar, Tensor};
 
 /// How many Python objects are made or read between two looks for Ctrl-C.
 pub(crate) const SIGNAL_INTERVAL: usize = 4096;
 
+#[inline(always)]
 pub(crate) fn number(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
     // SAFETY: each call returns a new reference, or NULL with an exception set.
     unsafe {
@@ -30,21 +33,34 @@ pub(crate) fn number(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>
 fn nest<'py>(
     py: Python<'py>,
     shape: &[usize],
-    values: &mut impl Iterator<Item = Scalar>,
+    values: &mut impl Iterator<Item = impl Into<Scalar>>,
+    made: &mut usize,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let Some((&extent, inner)) = shape.split_first() else {
-        return number(py, values.next().expect("there is a value for each index"));
-    };
+    #[inline(always)]
+    fn next<'py>(
+        py: Python<'py>,
+        values: &mut impl Iterator<Item = impl Into<Scalar>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        number(py, values.next().expect("there is a value for each index").into())
+    }
+    let Some((&extent, inner)) = shape.split_first() else { return next(py, values) };
     // SAFETY: each slot of the new list is given a reference once. Until then the collector is kept
     // from it, since that would show it to signal handlers and finalizers. It can be dropped meanwhile.
     unsafe {
         let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(extent as isize))?;
         ffi::PyObject_GC_UnTrack(list.as_ptr().cast());
         for position in 0..extent as isize {
-            if position % SIGNAL_INTERVAL as isize == 0 {
+            *made += 1;
+            if made.is_multiple_of(SIGNAL_INTERVAL) {
                 py.check_signals()?;
             }
-            ffi::PyList_SetItem(list.as_ptr(), position, nest(py, inner, values)?.into_ptr());
+            let entry =
+                if inner.is_empty() { next(py, values) } else { nest(py, inner, values, made) }?;
+            // Other crates may build for the stable ABI, which has only the slower function.
+            #[cfg(feature = "extension")]
+            ffi::PyList_SET_ITEM(list.as_ptr(), position, entry.into_ptr());
+            #[cfg(not(feature = "extension"))]
+            ffi::PyList_SetItem(list.as_ptr(), position, entry.into_ptr());
         }
         ffi::PyObject_GC_Track(list.as_ptr().cast());
         Ok(list)
@@ -54,12 +70,39 @@ fn nest<'py>(
 /// Nested lists of a host tensor's values, with one more level for the lanes of a vector.
 pub(crate) fn to_list<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
     let lanes = Some(usize::from(tensor.dtype().lanes())).filter(|&lanes| lanes > 1);
-    let shape: Vec<_> = tensor.shape().iter().copied().chain(lanes).collect();
+    let mut shape = ArrayVec::<_, { MAX_RANK + 1 }>::new();
+    shape.extend(tensor.shape().iter().copied().chain(lanes));
     // A broadcast can have more entries than memory has room for. Find that out before filling it.
     let entries = shape
         .iter()
         .take_while(|&&extent| extent > 0)
         .fold(1usize, |len, &extent| len.saturating_mul(extent));
-    std::hint::black_box(try_with_capacity::<usize>(entries)?);
-    nest(py, &shape, &mut tensor.scalars()?)
+    if entries > SIGNAL_INTERVAL {
+        std::hint::black_box(try_with_capacity::<usize>(entries)?);
+    }
+    macro_rules! try_as {
+        ($($type:ty),*) => {$(
+            if tensor.dtype() == <$type>::DTYPE && tensor.is_aligned_to(align_of::<$type>()) {
+                return nest(py, &shape, &mut tensor.iter::<$type>()?, &mut 0);
+            }
+        )*};
+    }
+    try_as!(
+        f32,
+        f64,
+        i64,
+        i32,
+        u8,
+        bool,
+        i8,
+        i16,
+        u16,
+        u32,
+        u64,
+        f16,
+        bf16,
+        Complex<f32>,
+        Complex<f64>
+    );
+    nest(py, &shape, &mut tensor.scalars()?, &mut 0)
 }

@@ -365,9 +365,14 @@ impl Unreferenced {
     fn release(self) {
         // SAFETY: the header lives until `destroy`.
         match unsafe { &self.0.as_ref().owner } {
-            Owner::Root(_) | Owner::BorrowedRoot(_) | Owner::Heap(_) | Owner::Nobody => {
-                self.destroy()
+            // A view, which is the commonest, has nothing pending.
+            Owner::Root(root) => {
+                let root = Block(root.0);
+                // SAFETY: its reference to the root has just been taken over.
+                unsafe { self.deallocate() };
+                drop(root);
             }
+            Owner::BorrowedRoot(_) | Owner::Heap(_) | Owner::Nobody => self.destroy(),
             _ => release::release(self),
         }
     }
@@ -375,17 +380,30 @@ impl Unreferenced {
     #[inline]
     pub(super) fn destroy(self) {
         let header = self.0.as_ptr();
-        // SAFETY: nothing else refers to the block, which its draft allocated with this layout.
+        // SAFETY: nothing else refers to the block, and these are all that it owns.
         let (owner, pending) = unsafe {
             let parts =
                 ((&raw const (*header).owner).read(), (&raw const (*header).pending).read());
-            let DLTensor { shape, strides, .. } = (*header).managed.dl_tensor;
-            alloc::dealloc(header.cast(), block_layout(strides.offset_from_unsigned(shape)));
+            self.deallocate();
             parts
         };
         match pending.into_inner() {
             Some(pending) => pending.release(owner),
             None => drop(owner),
+        }
+    }
+
+    /// # Safety
+    /// What the header owns must have been moved out.
+    #[inline(always)]
+    unsafe fn deallocate(self) {
+        // SAFETY: nothing else refers to the block, which its draft allocated with this layout.
+        unsafe {
+            let DLTensor { shape, strides, .. } = self.0.as_ref().managed.dl_tensor;
+            alloc::dealloc(
+                self.0.as_ptr().cast(),
+                block_layout(strides.offset_from_unsigned(shape)),
+            );
         }
     }
 

@@ -4,12 +4,13 @@
 //! each value.
 
 mod reader;
+mod run;
 mod survey;
 mod writer;
 
 use pyo3::prelude::*;
-pub(super) use reader::is_plain_value;
 use reader::{Outline, Reader};
+pub(super) use reader::{is_builtin_value, is_plain_value};
 use survey::Survey;
 use writer::Writer;
 
@@ -27,7 +28,7 @@ pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResu
     let mut reader = Reader::new(options);
     let mut outline = Outline::new(wanted);
     let mut survey = Survey::default();
-    reader.walk(object, &mut outline, 0, &mut |leaf| {
+    reader.read(object, &mut outline, &mut |leaf| {
         survey.note(leaf);
         Ok(())
     })?;
@@ -36,9 +37,9 @@ pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResu
     let shape = outline.shape.clone();
     let whole =
         run_on(py, 0, placement.device, || placement.allocate(&shape, Contents::Uninitialized))?;
-    let mut writer = Writer::new(py, whole.with_shape(&[whole.len()])?, reader.met_plain_number);
+    let mut writer = Writer::new(py, whole.clone(), reader.met_plain_number);
     reader.keeps = false;
-    reader.walk(object, &mut outline, 0, &mut |leaf| writer.take(leaf))?;
+    reader.read(object, &mut outline, &mut |leaf| writer.take(leaf))?;
     writer.flush()?;
     let reason = if reader.met_array {
         "Python values that hold arrays have no one memory to share"

@@ -6,12 +6,14 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt, PyList, PyRange, PyTuple, PyType};
 
+use super::run::Run;
 use crate::handover::Source;
 use crate::layout::{PerAxis, checked_size};
 use crate::python::frameworks::Origin;
 use crate::python::import;
 use crate::python::object::PyTensor;
 use crate::python::protocols::Options;
+use crate::python::protocols::numpy::{self, ScalarClass};
 use crate::python::values::arguments;
 use crate::python::values::elements::SIGNAL_INTERVAL;
 use crate::python::values::errors::{raise, wrong_type};
@@ -32,16 +34,25 @@ pub(crate) fn is_plain_value(object: &Bound<'_, PyAny>) -> bool {
         || object.is_instance_of::<PyComplex>()
 }
 
+/// Like [`is_plain_value`] for the commonest classes, without their subclasses.
+pub(crate) fn is_builtin_value(object: &Bound<'_, PyAny>) -> bool {
+    object.is_exact_instance_of::<PyList>()
+        || object.is_exact_instance_of::<PyTuple>()
+        || object.is_exact_instance_of::<PyFloat>()
+        || object.is_exact_instance_of::<PyInt>()
+}
+
 fn ragged(shape: &[usize]) -> PyErr {
     raise::<PyValueError>(format!(
         "the nested sequences are ragged, and do not all fit shape {shape:?}; pad them to one length"
     ))
 }
 
-pub(super) enum Leaf {
+pub(super) enum Leaf<'a> {
     /// With the data type that NumPy would take it for.
     Number(Scalar, DType),
     Array(Source),
+    Run(&'a Run<'a>),
 }
 
 /// Tells the entries of nested sequences apart.
@@ -57,6 +68,7 @@ pub(super) struct Reader<'py> {
     /// Whether anything with a data type of its own was, NumPy's scalars included.
     pub met_array: bool,
     entries: usize,
+    run: Run<'py>,
 }
 
 impl<'py> Reader<'py> {
@@ -70,12 +82,13 @@ impl<'py> Reader<'py> {
             met_plain_number: false,
             met_array: false,
             entries: 0,
+            run: Run::default(),
         }
     }
 
     /// `None` for a sequence.
     #[inline]
-    fn leaf(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Leaf>> {
+    fn leaf(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Leaf<'static>>> {
         let py = object.py();
         if let Some(&(_, dtype)) = self
             .scalar_type
@@ -116,8 +129,14 @@ impl<'py> Reader<'py> {
         }
     }
 
-    fn other_leaf(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Leaf>> {
-        let py = object.py();
+    fn other_leaf(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Leaf<'static>>> {
+        let (py, origin) = (object.py(), Origin::of(object)?);
+        if let Some(class) = ScalarClass::of(object)
+            && let Some(value) = class.read(object)
+        {
+            self.met_array = true;
+            return Ok(Some(Leaf::Number(value, class.dtype())));
+        }
         let was_kept = !self.keeps && self.kept.front().is_some_and(|(kept, _)| kept.is(object));
         let source = if was_kept {
             self.kept.pop_front().map(|(_, source)| source)
@@ -136,7 +155,7 @@ impl<'py> Reader<'py> {
             ));
         };
         self.met_array = true;
-        let profile = Origin::of(object)?.profile.filter(|profile| profile.receiver.is_some());
+        let profile = origin.profile.filter(|profile| profile.receiver.is_some());
         if profile.is_some_and(|profile| profile.package == "numpy")
             && source.tensor.ndim() == 0
             && object.is_instance(&py.import("numpy")?.getattr("generic")?)?
@@ -151,32 +170,85 @@ impl<'py> Reader<'py> {
     }
 
     /// Calls `visit` with each leaf in order, and checks that together they fit `outline`.
-    pub(super) fn walk(
+    pub(super) fn read(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        outline: &mut Outline,
+        visit: &mut impl FnMut(Leaf<'_>) -> PyResult<()>,
+    ) -> PyResult<()> {
+        self.walk(object, outline, 0, visit)?;
+        self.end_run(visit)
+    }
+
+    fn end_run(&mut self, visit: &mut impl FnMut(Leaf<'_>) -> PyResult<()>) -> PyResult<()> {
+        if self.run.len() > 0 {
+            visit(Leaf::Run(&self.run))?;
+            self.run.clear();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn count_entry(&mut self, py: Python<'_>) -> PyResult<()> {
+        self.entries += 1;
+        if self.entries.is_multiple_of(SIGNAL_INTERVAL) { py.check_signals() } else { Ok(()) }
+    }
+
+    fn walk(
         &mut self,
         object: &Bound<'py, PyAny>,
         outline: &mut Outline,
         depth: usize,
-        visit: &mut impl FnMut(Leaf) -> PyResult<()>,
+        visit: &mut impl FnMut(Leaf<'_>) -> PyResult<()>,
     ) -> PyResult<()> {
-        self.entries += 1;
-        if self.entries.is_multiple_of(SIGNAL_INTERVAL) {
-            object.py().check_signals()?;
+        if let Ok(list) = object.cast_exact::<PyList>() {
+            return self.walk_entries(list.len(), list.iter().map(Ok), outline, depth, visit);
         }
-        if let Some(leaf) = self.leaf(object)? {
-            match &leaf {
-                Leaf::Number(_, dtype) => outline.end_in(depth, &[], *dtype)?,
-                Leaf::Array(source) => {
-                    outline.end_in(depth, source.tensor.shape(), source.dtype())?
-                }
+        if let Ok(tuple) = object.cast_exact::<PyTuple>() {
+            return self.walk_entries(tuple.len(), tuple.iter().map(Ok), outline, depth, visit);
+        }
+        // NumPy's arrays are the commonest, and as cheap to take again as to keep.
+        if let Some(api) = numpy::Api::of_exact_array(object) {
+            let source = api.take(object)?;
+            self.met_array = true;
+            self.end_run(visit)?;
+            outline.end_in(depth, source.tensor.shape(), source.dtype())?;
+            return visit(Leaf::Array(source));
+        }
+        let Some(leaf) = self.leaf(object)? else {
+            return self.walk_entries(object.len()?, object.try_iter()?, outline, depth, visit);
+        };
+        self.end_run(visit)?;
+        match &leaf {
+            Leaf::Number(_, dtype) => {
+                outline.end_in(depth, &[], *dtype)?;
+                self.run.start(object, *dtype);
             }
-            return visit(leaf);
+            Leaf::Array(source) => outline.end_in(depth, source.tensor.shape(), source.dtype())?,
+            Leaf::Run(_) => unreachable!("one object is no run"),
         }
-        let extent = object.len()?;
+        visit(leaf)
+    }
+
+    #[inline(always)]
+    fn walk_entries(
+        &mut self,
+        extent: usize,
+        mut entries: impl Iterator<Item = PyResult<Bound<'py, PyAny>>>,
+        outline: &mut Outline,
+        depth: usize,
+        visit: &mut impl FnMut(Leaf<'_>) -> PyResult<()>,
+    ) -> PyResult<()> {
         outline.go_on_in(depth, extent)?;
-        let mut entries = object.try_iter()?;
         for _ in 0..extent {
             let entry = entries.next().ok_or_else(|| ragged(&outline.shape))??;
-            self.walk(&entry, outline, depth + 1, visit)?;
+            self.count_entry(entry.py())?;
+            // There is a run only once a number has been met, and so once the shape is known.
+            if depth + 1 != outline.shape.len() || !self.run.try_add(&entry) {
+                self.walk(&entry, outline, depth + 1, visit)?;
+            } else if self.run.is_full() {
+                self.end_run(visit)?;
+            }
         }
         Ok(())
     }
@@ -208,7 +280,9 @@ impl Outline {
         self.is_known = true;
         let entries: PerAxis<_> = self.shape.iter().map(|&extent| extent.max(1)).collect();
         let (_, nbytes) = checked_size(&entries, self.wanted.unwrap_or(first).padded())?;
-        std::hint::black_box(try_with_capacity::<u8>(nbytes)?);
+        if nbytes > SIGNAL_INTERVAL {
+            std::hint::black_box(try_with_capacity::<u8>(nbytes)?);
+        }
         Ok(())
     }
 

@@ -19,11 +19,15 @@ fn float_bits(dtype: DType) -> usize {
 }
 
 /// `None` for a signed type and `uint64`, which no integer type holds together.
+#[inline(always)]
 fn promoted(a: DType, b: DType) -> Option<DType> {
+    if a == b { Some(a) } else { common_type(a, b) }
+}
+
+fn common_type(a: DType, b: DType) -> Option<DType> {
     use DTypeKind::{Bool, Complex, Int, UInt};
     let wider = if a.lane().bits() >= b.lane().bits() { a } else { b };
     Some(match (a.kind(), b.kind()) {
-        _ if a == b => a,
         (Bool, _) => b,
         (_, Bool) => a,
         (Int, Int) | (UInt, UInt) => wider,
@@ -62,8 +66,15 @@ pub(super) struct Survey {
 
 impl Survey {
     #[inline]
-    pub(super) fn note(&mut self, leaf: Leaf) {
+    pub(super) fn note(&mut self, leaf: Leaf<'_>) {
         let (dtype, device) = match &leaf {
+            // The first of its class has been noted, so only its range is news.
+            Leaf::Run(run) => {
+                let dtype = run.integer_dtype();
+                let ends = run.integer_range().filter(|_| dtype != DType::BOOL);
+                return (ends.into_iter().flatten())
+                    .for_each(|end| self.note(Leaf::Number(end.into(), dtype)));
+            }
             Leaf::Number(_, dtype) => (*dtype, Device::CPU),
             Leaf::Array(source) => (source.dtype(), source.tensor.device().for_copies()),
         };

@@ -3,12 +3,13 @@
 use pyo3::prelude::*;
 
 use super::reader::Leaf;
+use super::run::Run;
 use crate::copy::check_integer_fits;
 use crate::handover::Source;
-use crate::python::work::{fill_new, into_plain_tensor};
+use crate::python::work::{into_plain_tensor, write_part_from};
 use crate::{Complex, DType, Device, Request, Scalar, Tensor};
 
-/// Writes leaves to a flat tensor, one after another.
+/// Writes leaves to a contiguous tensor, one after another.
 pub(super) struct Writer<'py> {
     py: Python<'py>,
     result: Tensor,
@@ -64,8 +65,41 @@ impl<'py> Writer<'py> {
                 self.integers.push((real(value) as i128).clamp(least, greatest) as i64);
             }
         }
+        self.flush_if_full()
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self) -> PyResult<()> {
         let waiting = self.integers.len() + self.reals.len() + self.complex.len();
-        if waiting == Self::BATCH { self.flush() } else { Ok(()) }
+        if waiting >= Self::BATCH { self.flush() } else { Ok(()) }
+    }
+
+    /// As if each number was [pushed](Self::push).
+    fn push_run(&mut self, run: &Run<'_>) -> PyResult<()> {
+        let dtype = self.result.dtype();
+        let (is_integer, is_real) =
+            (dtype.lane().is_integer(), !dtype.lane().is_integer() && !dtype.is_complex());
+        self.complex.extend(&run.complex);
+        if is_real {
+            self.reals.extend(&run.reals);
+        } else {
+            run.reals.iter().try_for_each(|&value| self.push(value.into()))?;
+        }
+        let fits = |end: &i64| check_integer_fits((*end).into(), dtype).is_ok();
+        let is_exact = |end: &i64| end.unsigned_abs() >> f64::MANTISSA_DIGITS == 0;
+        match run.integer_range() {
+            Some(ends) if is_integer && ends.iter().all(fits) => {
+                self.integers.extend(&run.integers)
+            }
+            Some(ends) if is_real && ends.iter().all(is_exact) => {
+                self.reals.extend(run.integers.iter().map(|&value| value as f64));
+            }
+            _ if run.integer_dtype() == DType::BOOL => {
+                run.integers.iter().try_for_each(|&value| self.push((value != 0).into()))?;
+            }
+            _ => run.integers.iter().try_for_each(|&value| self.push(value.into()))?,
+        }
+        self.flush_if_full()
     }
 
     pub(super) fn flush(&mut self) -> PyResult<()> {
@@ -73,22 +107,29 @@ impl<'py> Writer<'py> {
             let len = values.len();
             (len > 0).then(|| Tensor::from_vec(std::mem::take(values), &[len]))
         }
+        if self.integers.len() + self.reals.len() + self.complex.len() == 0 {
+            return Ok(());
+        }
         let batches = [batch(&mut self.integers), batch(&mut self.reals), batch(&mut self.complex)];
         batches.into_iter().flatten().try_for_each(|batch| self.write(batch?.into()))
     }
 
     fn write(&mut self, source: Source) -> PyResult<()> {
-        let range = self.written..self.written + source.tensor.len();
-        self.written = range.end;
-        let place = self.result.slice(&[range.into()])?.with_shape(source.tensor.shape())?;
-        // SAFETY: the result is new, and nothing reads it before it is whole.
-        unsafe { fill_new(self.py, &place, source) }
+        let (start, result, sources) = (self.written, &self.result, [source]);
+        let Source { tensor, encoding, .. } = &sources[0];
+        self.written += tensor.len();
+        let bytes = tensor.len().saturating_mul(self.result.dtype().size());
+        write_part_from(self.py, result, bytes, &sources, || {
+            // SAFETY: the result is new, so nothing else has it, and no source lies in it.
+            unsafe { result.assume_exclusive()?.place(start, tensor, *encoding) }
+        })
     }
 
     #[inline]
-    pub(super) fn take(&mut self, leaf: Leaf) -> PyResult<()> {
+    pub(super) fn take(&mut self, leaf: Leaf<'_>) -> PyResult<()> {
         match leaf {
             Leaf::Number(value, _) => self.push(value),
+            Leaf::Run(run) => self.push_run(run),
             // One value is cheaper to batch than to copy.
             Leaf::Array(source)
                 if source.tensor.ndim() == 0

@@ -1,10 +1,11 @@
 //! Gathering short patterns with byte shuffles.
 //!
 //! One round loads a few 16-byte pieces and shuffles them into a few 16-byte outputs. Which bytes go
-//! where is worked out once, so the same loop reverses, drops, splits and merges channels. The two
-//! halves of a vector do two rounds at once.
+//! where is worked out once, so the same loop reverses, drops, splits and merges channels. Each
+//! lane of a vector does a round of its own.
 
-use std::arch::x86_64::*;
+use super::arch::shuffle as rounds;
+use super::{Simd, Table};
 
 /// The most pieces and outputs of a round. The masks of more would not stay in registers.
 const MOST: usize = 4;
@@ -13,7 +14,7 @@ const WORTHWHILE_ELEMENTS: usize = 4;
 /// A shuffle index that gives zero.
 const NOTHING: u8 = 0x80;
 
-pub(in crate::copy::host) struct Shuffle {
+pub(in crate::copy) struct Shuffle {
     kernel: unsafe fn(&Shuffle, *const u8, *mut u8, usize) -> usize,
     /// Where each piece is loaded, from the round's first column.
     loads: [isize; MOST],
@@ -28,8 +29,15 @@ pub(in crate::copy::host) struct Shuffle {
 }
 
 impl Shuffle {
-    /// A shuffle for the [`Line`](crate::copy::host::line::Line) with these arguments, if one pays.
-    pub(in crate::copy::host) fn new(size: usize, pattern: &[isize], step: isize) -> Option<Self> {
+    /// A shuffle that gathers columns `step` bytes apart, if one pays. `pattern` has the offsets of
+    /// a column's elements, which have `size` bytes.
+    pub(in crate::copy) fn new(
+        size: usize,
+        pattern: &[isize],
+        step: isize,
+        simd: Simd,
+    ) -> Option<Self> {
+        simd.0?;
         Self::window(size, pattern, step).or_else(|| Self::interleave(size, pattern, step))
     }
 
@@ -98,10 +106,10 @@ impl Shuffle {
     /// buffer, and their contents are shuffled away.
     ///
     /// # Safety
-    /// As for [`Line::gather`](crate::copy::host::line::Line::gather), and the processor must have
-    /// AVX2.
+    /// `src` must be the start of `available` readable columns, at least `count`. `dst` must have
+    /// room for `count` columns and 128 bytes.
     #[inline]
-    pub(in crate::copy::host) unsafe fn run(
+    pub(in crate::copy) unsafe fn run(
         &self,
         src: *const u8,
         dst: *mut u8,
@@ -109,51 +117,53 @@ impl Shuffle {
         available: usize,
     ) -> usize {
         let Some(spare) = available.checked_sub(self.reach + self.columns) else { return 0 };
-        // SAFETY: the last round has `reach` columns left, and writes less than the overrun.
+        // SAFETY: the last round has `reach` columns left, and writes less than that margin.
+        // A shuffle is made only for a processor that has a level.
         unsafe { (self.kernel)(self, src, dst, spare.min(count - 1)) }
     }
-}
 
-/// Runs pairs of rounds that start at columns up to `last`, and returns how many columns they did.
-#[target_feature(enable = "avx2")]
-unsafe fn rounds<const PIECES: usize, const OUTPUTS: usize>(
-    shuffle: &Shuffle,
-    mut src: *const u8,
-    mut dst: *mut u8,
-    last: usize,
-) -> usize {
-    let mut done = 0;
-    let &Shuffle { loads, columns, src_step, dst_step, .. } = shuffle;
-    // SAFETY: see `Shuffle::run`.
-    unsafe {
-        let mut masks = [[_mm256_setzero_si256(); PIECES]; OUTPUTS];
-        for (vectors, bytes) in masks.iter_mut().zip(&shuffle.masks) {
-            for (vector, bytes) in vectors.iter_mut().zip(bytes) {
-                *vector = _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes.as_ptr().cast()));
-            }
-        }
-        while done <= last {
-            done += 2 * columns;
-            let mut outputs = [_mm256_setzero_si256(); OUTPUTS];
-            for piece in 0..PIECES {
-                let first = src.offset(loads[piece]);
-                let bytes = _mm256_loadu2_m128i(first.offset(src_step).cast(), first.cast());
-                for (output, masks) in outputs.iter_mut().zip(&masks) {
-                    *output = _mm256_or_si256(*output, _mm256_shuffle_epi8(bytes, masks[piece]));
+    /// Runs rounds, a vector at a time, that start at columns up to `last`. Returns how many columns
+    /// they did.
+    ///
+    /// # Safety
+    /// The processor must have `V`, of at most two lanes, and [`run`](Self::run) must have chosen
+    /// `last`.
+    #[inline(always)]
+    pub(super) unsafe fn rounds<V: Table, const PIECES: usize, const OUTPUTS: usize>(
+        &self,
+        mut src: *const u8,
+        mut dst: *mut u8,
+        last: usize,
+    ) -> usize {
+        let mut done = 0;
+        let &Self { loads, columns, src_step, dst_step, .. } = self;
+        // SAFETY: see `run`.
+        unsafe {
+            let mut masks = [[V::zero(); PIECES]; OUTPUTS];
+            for (vectors, bytes) in masks.iter_mut().zip(&self.masks) {
+                for (vector, bytes) in vectors.iter_mut().zip(bytes) {
+                    *vector = V::load(|_| bytes.as_ptr());
                 }
             }
-            // In rising order, because an output that is not full is overwritten by the next.
-            for (at, &output) in outputs.iter().enumerate() {
-                _mm_storeu_si128(dst.add(16 * at).cast(), _mm256_castsi256_si128(output));
+            while done <= last {
+                done += V::LANES * columns;
+                let mut outputs = [V::zero(); OUTPUTS];
+                for piece in 0..PIECES {
+                    let bytes = V::load(|lane| src.offset(loads[piece] + lane as isize * src_step));
+                    for (output, masks) in outputs.iter_mut().zip(&masks) {
+                        *output = output.or_lookup(bytes, masks[piece]);
+                    }
+                }
+                // In rising order, because an output that is not full is overwritten by the next.
+                for lane in 0..V::LANES {
+                    for (at, output) in outputs.iter().enumerate() {
+                        output.store_lane(lane, dst.add(lane * dst_step + 16 * at));
+                    }
+                }
+                src = src.wrapping_offset(V::LANES as isize * src_step);
+                dst = dst.add(V::LANES * dst_step);
             }
-            for (at, &output) in outputs.iter().enumerate() {
-                _mm_storeu_si128(
-                    dst.add(dst_step + 16 * at).cast(),
-                    _mm256_extracti128_si256::<1>(output),
-                );
-            }
-            (src, dst) = (src.wrapping_offset(2 * src_step), dst.add(2 * dst_step));
         }
+        done
     }
-    done
 }
