@@ -16,6 +16,7 @@ from measure import geometric_mean, print_table, race
 import dlbridge
 
 WORST_ROWS = 12
+WARM_UP_TURNS = 4
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64"]
 SIZES = [16, 1 << 10, 1 << 16, 1 << 21]
 MOST_LIST_ITEMS = 1 << 16
@@ -113,6 +114,9 @@ def measure(name: str, dtype: str, layout: str, size: int, seconds: float) -> tu
     if operation.torch and "ta" in names:
         statements["torch"] = operation.torch
     timers = {rival: timeit.Timer(code, globals=names) for rival, code in statements.items()}
+    # The heap grows until it has a hole for every rival's result.
+    for timer in list(timers.values()) * WARM_UP_TURNS:
+        timer.timeit(1)
     times = race(timers, seconds)
     return times.pop("dlbridge"), min(times.values())
 

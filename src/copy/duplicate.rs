@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 
+use super::cast::make_bools_valid;
 use super::{Encoding, Region, check_cast, transfer};
 use crate::allocate::Placement;
 use crate::dtype::Lane;
@@ -153,12 +154,15 @@ impl Tensor {
         unsafe {
             if (1..SHORT_BYTES).contains(&nbytes)
                 && self.device() == Device::CPU
-                && self.is_contiguous()
-                && self.dtype().lane() != Lane::Bool
-                && !self.dtype().is_packed()
                 && self.nbytes() == nbytes
+                && self.is_contiguous()
+                && !self.dtype().is_packed()
             {
-                data.copy_from_nonoverlapping(self.as_bytes()?.as_ptr(), nbytes);
+                self.require_host()?;
+                data.copy_from_nonoverlapping(self.data_ptr(), nbytes);
+                if self.dtype().lane() == Lane::Bool {
+                    make_bools_valid(std::slice::from_raw_parts_mut(data, nbytes));
+                }
                 return Ok(());
             }
             let output = Self::borrowing(data, nbytes, self.shape(), self.dtype())?;
@@ -197,7 +201,7 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let make_valid = |bytes: &mut [u8]| {
             if T::DTYPE == DType::BOOL {
-                bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+                make_bools_valid(bytes);
             }
         };
         during("to_vec", || {

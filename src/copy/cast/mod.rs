@@ -30,6 +30,12 @@ pub(crate) fn check_cast(from: DType, to: DType) -> Result<()> {
     Err(ErrorKind::UnsupportedCast { from, to, remedy }.into())
 }
 
+/// Every copy writes bools as 0 or 1. This is for those that move them as bytes.
+#[inline(always)]
+pub(super) fn make_bools_valid(bytes: &mut [u8]) {
+    bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+}
+
 /// How many items go through the chain at a time.
 const BATCH: usize = 256;
 const WIDEST_ITEM: usize = 16;

@@ -2,6 +2,7 @@
 
 use super::moves::with_known_size;
 use crate::copy::Region;
+use crate::copy::cast::make_bools_valid;
 use crate::copy::plan::{Axis, Cursor, Plan, positions};
 use crate::dtype::Lane;
 
@@ -50,11 +51,9 @@ pub(in crate::copy) unsafe fn try_shift(dst: Region<'_>, src: Region<'_>) -> boo
             with_known_size!(run => for offset in offsets.clone() {
                 from.offset(offset).copy_to(to.offset(offset), run);
             });
-            // Every copy writes bools as 0 or 1.
             if is_bool {
                 with_known_size!(run => for offset in offsets.clone() {
-                    let bools = std::slice::from_raw_parts_mut(to.offset(offset), run);
-                    bools.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+                    make_bools_valid(std::slice::from_raw_parts_mut(to.offset(offset), run));
                 }; 1);
             }
         }
