@@ -131,8 +131,9 @@ proptest! {
         };
         prop_assume!(cuts[..shape.len()].iter().any(|&by| by != 0));
         for (dst, src) in [(&ours, &ours), (&model, &before)] {
+            let dst = part(dst, 1);
             // SAFETY: nothing else uses the memory, and the source may overlap.
-            unsafe { part(dst, 1).assume_exclusive() }.unwrap().copy_from(&part(src, -1)).unwrap();
+            unsafe { dst.assume_exclusive() }.unwrap().copy_from(&part(src, -1)).unwrap();
         }
         assert!(ours.bytes() == model.bytes());
     }
