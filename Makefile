@@ -1,7 +1,7 @@
 # demo      a torch tensor goes through Rust to NumPy and back, over the same memory; then one Rust
 #           kernel answers torch, NumPy and JAX each in its own type
 # test      lint, the Rust tests, and the Python tests on NumPy, torch, JAX, MXNet and DGL
-# test-all  also TensorFlow, MegEngine and an old torch, as `test` does under CI=true
+# test-all  also TensorFlow, MegEngine, an old torch and Arm, as `test` does under CI=true
 # bench     ratios to the peers
 # dist      the wheel and the source distribution, in dist/
 

@@ -3,7 +3,6 @@
 import math
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +48,7 @@ TRANSPOSE = Job("transpose f32", (-1, -1), np.transpose)
 JOBS = [
     CONTIGUOUS,
     TRANSPOSE,
+    Job("transpose f32, ragged", (-1, 5003), np.transpose),
     Job("transpose u8", (-1, -1), np.transpose, "uint8"),
     Job("transpose f16", (-1, -1), np.transpose, "float16"),
     Job("transpose f64", (-1, -1), np.transpose, "float64"),
@@ -76,19 +76,10 @@ def torch_view(array: np.ndarray) -> Callable[[], torch.Tensor]:
     return (lambda: tensor.flip(flipped)) if flipped else (lambda: tensor)
 
 
-def plain_copy(nbytes: int, allocates: bool, pool: ThreadPoolExecutor) -> Callable[[], object]:
-    """One memcpy for each thread, or a single one where waking threads would cost more."""
-    source, existing = np.ones(nbytes, np.uint8), None if allocates else np.ones(nbytes, np.uint8)
-    if nbytes < 4 * MIB:
-        return source.copy if existing is None else lambda: np.copyto(existing, source)
-    threads = dlbridge.get_num_threads()
-    pieces = np.array_split(source, threads)
-
-    def copy() -> object:
-        destination = np.empty_like(source) if existing is None else existing
-        return list(pool.map(np.copyto, np.array_split(destination, threads), pieces))
-
-    return copy
+def plain_copy(nbytes: int, allocates: bool) -> Callable[[], object]:
+    """torch's own contiguous copy, whose threads then spin as they do in any program with torch."""
+    source, existing = torch.ones(nbytes // 4), torch.ones(nbytes // 4)
+    return source.clone if allocates else lambda: existing.copy_(source)
 
 
 def measure(
@@ -124,9 +115,8 @@ def measure(
     del result
 
     moved = array.nbytes + out.nbytes
-    with ThreadPoolExecutor(dlbridge.get_num_threads()) as pool:
-        calls["plain copy"] = plain_copy(moved // 2, allocates, pool)
-        times = race({rival: timeit.Timer(calls[rival]) for rival in rivals}, seconds)
+    calls["plain copy"] = plain_copy(moved // 2, allocates)
+    times = race({rival: timeit.Timer(calls[rival]) for rival in rivals}, seconds)
     return {rival: moved / time / 1e9 for rival, time in times.items()}
 
 

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import math
 import re
+import resource
 import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from measure import geometric_mean, print_table, race
 import dlbridge
 
 WORST_ROWS = 12
-WARM_UP_TURNS = 4
+MOST_WARM_UP_TURNS = 40
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64"]
 SIZES = [16, 1 << 10, 1 << 16, 1 << 21]
 MOST_LIST_ITEMS = 1 << 16
@@ -102,6 +103,15 @@ def jobs(smoke: bool) -> Iterator[tuple[str, str, str, int]]:
             yield name, dtype, layout, size
 
 
+def warm_up(timers: list[timeit.Timer]) -> None:
+    """Takes turns until the heap has stopped growing, and has a hole for every rival's result."""
+    faults = [resource.getrusage(resource.RUSAGE_SELF).ru_minflt]
+    while len(faults) < 3 or (faults[-1] > faults[-3] and len(faults) < MOST_WARM_UP_TURNS):
+        for timer in timers:
+            timer.timeit(1)
+        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+
+
 def measure(name: str, dtype: str, layout: str, size: int, seconds: float) -> tuple[float, float]:
     """The seconds of dlbridge and of the faster peer."""
     operation = OPERATIONS[name]
@@ -114,9 +124,7 @@ def measure(name: str, dtype: str, layout: str, size: int, seconds: float) -> tu
     if operation.torch and "ta" in names:
         statements["torch"] = operation.torch
     timers = {rival: timeit.Timer(code, globals=names) for rival, code in statements.items()}
-    # The heap grows until it has a hole for every rival's result.
-    for timer in list(timers.values()) * WARM_UP_TURNS:
-        timer.timeit(1)
+    warm_up(list(timers.values()))
     times = race(timers, seconds)
     return times.pop("dlbridge"), min(times.values())
 

@@ -3,6 +3,7 @@
 import timeit
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 import tvm_ffi
@@ -13,10 +14,13 @@ import dlbridge
 
 RIVALS = ["dlbridge", "NumPy", "torch", "tvm-ffi"]
 
-# A statement for each rival that can do the job. a, t, v and d are one array as each one's type.
+# A statement for each rival that can do the job. The letters are one array as different types.
 JOBS: dict[str, list[str | None]] = {
     "import from torch": ["ours(t)", "to_numpy(t)", None, "to_tvm(t)"],
     "import from NumPy": ["ours(a)", "to_numpy(a)", "to_torch(a)", "to_tvm(a)"],
+    "import from a torch subclass": ["ours(s)", "to_numpy(s)", None, "to_tvm(s)"],
+    "import from JAX": ["ours(j)", "to_numpy(j)", "to_torch(j)", "to_tvm(j)"],
+    "import from any producer": ["ours(p)", "to_numpy(p)", "to_torch(p)", "to_tvm(p)"],
     "torch to NumPy": ["convert(t, 'numpy')", "to_numpy(t)", "t.numpy()", None],
     "NumPy to torch": ["convert(a, 'torch')", None, "from_numpy(a)", None],
     "export a capsule": ["d.__dlpack__()", "a.__dlpack__()", "t.__dlpack__()", "v.__dlpack__()"],
@@ -24,6 +28,17 @@ JOBS: dict[str, list[str | None]] = {
     "permute": ["d.permute(2, 0, 1)", "a.transpose(2, 0, 1)", "t.permute(2, 0, 1)", None],
     "reshape": ["d.reshape(8, -1)", "a.reshape(8, -1)", "t.reshape(8, -1)", None],
 }
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+class Producer:
+    """A library that has no profile and no C exchange API."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 def check(job: str, results: list[Any], memory: np.ndarray) -> None:
@@ -34,10 +49,13 @@ def check(job: str, results: list[Any], memory: np.ndarray) -> None:
 
 
 def run(seconds: float) -> None:
-    array = np.arange(192, dtype=np.float32).reshape(4, 6, 8)
+    array = torch.arange(192.0).reshape(4, 6, 8).numpy()  # Aligned, so that JAX shares it.
     names = {
         "a": array,
         "t": torch.from_numpy(array),
+        "s": torch.from_numpy(array).as_subclass(Subclass),
+        "j": jax.numpy.from_dlpack(array),
+        "p": Producer(array),
         "v": tvm_ffi.from_dlpack(array),
         "d": dlbridge.from_dlpack(array),
         "ours": dlbridge.from_dlpack,
