@@ -112,3 +112,42 @@ def test_a_child_copies_if_it_is_forked_during_copies():
         done.set()
     """
     assert run(program) == ["True"]
+
+
+def test_other_threads_share_one_pool_and_start_no_team_each():
+    program = """
+        import concurrent.futures, torch
+        torch.set_num_threads(4)
+        before = len(os.listdir("/proc/self/task"))
+        with concurrent.futures.ThreadPoolExecutor(3) as callers:
+            print(all(callers.map(lambda _: copies(), range(12))))
+            print(len(os.listdir("/proc/self/task")) - before <= 3 + 3)
+    """
+    assert run(program) == ["True", "True"]
+
+
+def test_a_copy_goes_on_alone_if_no_thread_can_be_started():
+    program = """
+        import resource, dlbridge, torch
+        torch.set_num_threads(8)
+        out = dlbridge.zeros(array.shape)
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + (1 << 20), resource.RLIM_INFINITY))
+        out.copy_from(array)
+        resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+        print(numpy.array_equal(out, array))
+    """
+    assert run(program) == ["True"]
+
+
+def test_threads_that_were_started_to_flush_tiny_floats_do_not():
+    program = """
+        import dlbridge, torch
+        tiny = numpy.full(1 << 22, 1e-40, "float32")
+        torch.set_num_threads(4)
+        torch.set_flush_denormal(True)
+        copies(), torch.ones(1 << 20).mul(2)
+        torch.set_flush_denormal(False)
+        print(numpy.asarray(dlbridge.asarray(tiny).astype("float64")).all())
+    """
+    assert run(program) == ["True"]

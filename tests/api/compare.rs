@@ -118,5 +118,6 @@ fn integers_of_different_types_are_compared_by_value() {
             is_close(large, large + 3, within(3.0)) && !is_close(large, large + 3, within(2.9))
         );
     }
+    assert!(is_close(0i32, (1i64 << 53) + 1, Tolerance { rtol: 1.0, ..EXACT }));
     assert!(!is_close(i64::MIN, i64::MAX, Tolerance { rtol: 1.9, ..EXACT }));
 }

@@ -19,10 +19,16 @@ impl Tolerance {
         (a == b) | within | (self.equal_nan & a.is_nan() & b.is_nan())
     }
 
+    /// The difference is rounded only once it has been taken, so no digits cancel.
+    #[inline(always)]
+    fn admits_integers(self, difference: f64, magnitude: f64) -> bool {
+        (difference == 0.0) | (difference <= self.atol + self.rtol * magnitude)
+    }
+
     /// Exact for integers beyond the 53 bits of an `f64`.
     fn admits(self, a: Scalar, b: Scalar) -> bool {
         if let (Scalar::Int(a), Scalar::Int(b)) = (a, b) {
-            return a.abs_diff(b) <= (self.atol + self.rtol * b.unsigned_abs() as f64) as u128;
+            return self.admits_integers(a.abs_diff(b) as f64, b.unsigned_abs() as f64);
         }
         let split = |value| match value {
             Scalar::Int(value) => {
@@ -191,8 +197,8 @@ impl Runs<'_> {
         self.are_close::<T, T>(tolerance)
             || self.all(move |a: T, b: T| {
                 let (a, b) = (a.into(), b.into());
-                let allowance = tolerance.atol + tolerance.rtol * b.unsigned_abs() as u64 as f64;
-                a.abs_diff(b) as u64 <= allowance as u64
+                tolerance
+                    .admits_integers(a.abs_diff(b) as u64 as f64, b.unsigned_abs() as u64 as f64)
             })
     }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::copy::simd::FloatMode;
 use crate::process_local::ProcessLocal;
 
 /// More threads than this seldom get more out of the memory bus.
@@ -37,7 +38,7 @@ pub(crate) type Work<'a> = &'a (dyn Fn(usize) + Sync);
 pub(crate) unsafe trait HostPool: Sync {
     /// How many threads the library would use on this thread.
     fn threads(&self) -> usize;
-    /// Whether [`run`](Self::run) may be called in this process.
+    /// Whether [`run`](Self::run) may be called now, on this thread.
     fn is_usable(&self) -> bool;
     fn run(&self, threads: usize, work: Work<'_>);
 }
@@ -99,7 +100,7 @@ impl Team {
     fn recruit(traffic: usize) -> Self {
         let most = num_threads();
         let host = (HOST.get().copied())
-            .filter(|host| most > 1 && host.threads() >= most && host.is_usable());
+            .filter(|host| most > 1 && host.threads() == most && host.is_usable());
         let least_share = if host.is_some() { BYTES_PER_HOST_THREAD } else { BYTES_PER_THREAD };
         match most.min(traffic / least_share) {
             0 | 1 => Self::ALONE,
@@ -145,16 +146,19 @@ impl Team {
             end: tasks * (thread + 1) / threads,
         };
         let stretches: Vec<_> = (0..threads).map(stretch).collect();
-        let panic = Mutex::new(None::<Box<dyn Any + Send>>);
+        let (panic, mode) = (Mutex::new(None::<Box<dyn Any + Send>>), FloatMode::current());
         let join_in = |thread: usize| {
             let (others, own) = stretches.split_at(thread);
             let mut ranges = own.iter().chain(others).flat_map(|Stretch { next, end }| {
                 std::iter::from_fn(|| Some(next.fetch_add(1, Relaxed)).filter(|task| task < end))
                     .map(|task| task * step..len.min((task + 1) * step))
             });
-            if let Err(payload) = catch_unwind(AssertUnwindSafe(|| work(thread, &mut ranges))) {
-                *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
-            }
+            // A pool's threads keep the mode that they were started in, such as flushing to zero.
+            mode.apply_to(&mut || {
+                if let Err(payload) = catch_unwind(AssertUnwindSafe(|| work(thread, &mut ranges))) {
+                    *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                }
+            });
         };
         match self.host {
             Some(host) => host.run(threads, &join_in),

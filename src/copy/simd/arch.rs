@@ -56,3 +56,12 @@ pub(in crate::copy) unsafe fn stream_lines(src: *const u8, dst: *mut u8, lines: 
 }
 
 pub(in crate::copy) fn fence() {}
+
+#[derive(Clone, Copy)]
+pub(super) struct FloatMode;
+
+pub(super) fn float_mode() -> FloatMode {
+    FloatMode
+}
+
+pub(super) unsafe fn set_float_mode(_: FloatMode) {}

@@ -95,6 +95,27 @@ impl Simd {
     }
 }
 
+/// How a thread rounds, and whether it flushes tiny floats to zero.
+#[derive(Clone, Copy)]
+pub(super) struct FloatMode(arch::FloatMode);
+
+impl FloatMode {
+    pub(super) fn current() -> Self {
+        Self(arch::float_mode())
+    }
+
+    /// Runs `work`, which must not unwind, in this mode.
+    pub(super) fn apply_to(self, work: &mut dyn FnMut()) {
+        let own = arch::float_mode();
+        // SAFETY: both modes were read from the processor. The call keeps the arithmetic between them.
+        unsafe {
+            arch::set_float_mode(self.0);
+            std::hint::black_box(work)();
+            arch::set_float_mode(own);
+        }
+    }
+}
+
 /// Asks for the cache lines of `bytes` from `start`, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(start: *const u8, bytes: usize) {

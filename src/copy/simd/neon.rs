@@ -172,3 +172,20 @@ pub(in crate::copy) unsafe fn stream_lines(src: *const u8, dst: *mut u8, lines: 
 }
 
 pub(in crate::copy) fn fence() {}
+
+/// FPCR.
+pub(super) type FloatMode = u64;
+
+pub(super) fn float_mode() -> FloatMode {
+    let mode;
+    // SAFETY: any program may read the register.
+    unsafe { asm!("mrs {}, fpcr", out(reg) mode, options(nostack, preserves_flags)) };
+    mode
+}
+
+/// # Safety
+/// `mode` must have come from [`float_mode`].
+pub(super) unsafe fn set_float_mode(mode: FloatMode) {
+    // SAFETY: any program may write the register, and the value has no reserved bit set.
+    unsafe { asm!("msr fpcr, {}", in(reg) mode, options(nostack, preserves_flags)) };
+}

@@ -1,5 +1,6 @@
 //! x86-64, with AVX2 or AVX-512.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
@@ -241,4 +242,21 @@ pub(in crate::copy) unsafe fn stream_lines(src: *const u8, dst: *mut u8, lines: 
 pub(in crate::copy) fn fence() {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { _mm_sfence() }
+}
+
+/// MXCSR.
+pub(super) type FloatMode = u32;
+
+pub(super) fn float_mode() -> FloatMode {
+    let mut mode = 0;
+    // SAFETY: the instruction writes only these four bytes.
+    unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack, preserves_flags)) };
+    mode
+}
+
+/// # Safety
+/// `mode` must have come from [`float_mode`].
+pub(super) unsafe fn set_float_mode(mode: FloatMode) {
+    // SAFETY: the instruction reads only these four bytes, which have no reserved bit set.
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack)) };
 }
