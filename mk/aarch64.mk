@@ -20,10 +20,11 @@ ON_ARM = PATH=$(CROSS_RUST)/bin:$$PATH CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/cros
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
-# The first moves too many elements for an emulator, and qemu cannot start threads after a fork.
-ARM_SKIPS := more_than_four_billion in_a_forked_child
 
+# The test that forks runs alone, so that the emulator has no other test's threads to copy.
 test-aarch64: $(CROSS_RUST)/lib/rustlib/$(ARM)
 	$(ON_ARM) cargo clippy --locked --target $(ARM) -- -D warnings
-	@echo "Processor: EMULATED. These are SKIPPED: $(ARM_SKIPS)"
-	$(ON_ARM) cargo test --locked --target $(ARM) --tests -- $(ARM_SKIPS:%=--skip %)
+	@echo "Processor: EMULATED. The test of four billion elements is too slow there, and SKIPPED"
+	$(ON_ARM) cargo test --locked --target $(ARM) --tests -- \
+		--skip more_than_four_billion --skip in_a_forked_child
+	$(ON_ARM) cargo test --locked --target $(ARM) --test api in_a_forked_child
