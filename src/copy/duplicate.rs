@@ -150,7 +150,8 @@ impl Tensor {
     /// `data` must be writable for `nbytes`, which need not be initialised, and lie outside the
     /// tensor.
     pub(crate) unsafe fn copy_to_raw(&self, data: *mut u8, nbytes: usize) -> Result<()> {
-        // SAFETY: the borrowed tensor is gone before this returns, and is the caller's to write.
+        // SAFETY: `data` is the caller's to write. The short way reads `nbytes` of a contiguous host
+        // tensor, and the other's borrowed tensor is gone before this returns.
         unsafe {
             if (1..SHORT_BYTES).contains(&nbytes)
                 && self.device() == Device::CPU

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::moves::{move_element, with_known_size};
+use super::moves::move_spaced;
 use crate::copy::cast::Cast;
 use crate::copy::plan::Axis;
 use crate::copy::simd::{Simd, Strip, VECTOR_BYTES};
@@ -11,8 +11,6 @@ use crate::copy::simd::{Simd, Strip, VECTOR_BYTES};
 const BUFFER_BYTES: usize = 4096;
 /// This many adjacent items pay for a call to the cast.
 const LEAST_CAST_RUN: usize = 16;
-/// From this length the C library's loops are the faster.
-const LEAST_LIBRARY_RUN: usize = 512;
 /// How many columns of a transpose are listed at a time.
 const STRIP_COLUMNS: usize = 64;
 
@@ -199,16 +197,4 @@ impl Grid {
             }
         }
     }
-}
-
-/// Moves pieces of `size` bytes along `axis`.
-#[inline(always)]
-unsafe fn move_spaced(src: *const u8, dst: *mut u8, size: usize, axis: Axis) {
-    with_known_size!(size => for at in 0..axis.extent as isize {
-        // SAFETY: the pieces are the caller's.
-        unsafe {
-            let (src, dst) = (src.offset(at * axis.src), dst.offset(at * axis.dst));
-            if size < LEAST_LIBRARY_RUN { move_element(src, dst, size) } else { src.copy_to_nonoverlapping(dst, size) }
-        }
-    })
 }

@@ -2,6 +2,11 @@
 
 use std::ptr;
 
+use crate::copy::plan::Axis;
+
+/// From this length the C library's loops are the faster.
+const LEAST_LIBRARY_RUN: usize = 512;
+
 /// Evaluates `$body` with `$size` rebound to a constant wherever it is a common one, so that
 /// [`move_element`] becomes one or two instructions.
 macro_rules! with_known_size {
@@ -64,8 +69,21 @@ pub(super) unsafe fn move_strided(
     size: usize,
     count: usize,
 ) {
-    with_known_size!(size => for at in 0..count as isize {
-        // SAFETY: passed on to the caller.
-        unsafe { move_element(src.offset(at * src_step), dst.offset(at * dst_step), size) }
+    // SAFETY: the caller vouches for these same elements.
+    unsafe { move_spaced(src, dst, size, Axis { extent: count, src: src_step, dst: dst_step }) }
+}
+
+/// [`move_strided`] along `axis`, compiled into its caller.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+pub(super) unsafe fn move_spaced(src: *const u8, dst: *mut u8, size: usize, axis: Axis) {
+    with_known_size!(size => for at in 0..axis.extent as isize {
+        // SAFETY: this is one of the caller's elements.
+        unsafe {
+            let (src, dst) = (src.offset(at * axis.src), dst.offset(at * axis.dst));
+            if size < LEAST_LIBRARY_RUN { move_element(src, dst, size) } else { src.copy_to_nonoverlapping(dst, size) }
+        }
     })
 }
