@@ -3,7 +3,7 @@
 use crate::cuda::{self, Allocation, Pool, Queue, Space};
 use crate::error::during;
 use crate::layout::checked_size;
-use crate::storage::{Contents, DEFAULT_ALIGNMENT, Owner, check_alignment};
+use crate::storage::{Alignment, Contents, Owner};
 use crate::tensor::Memory;
 use crate::{DType, Device, DeviceKind, ErrorKind, Result, Tensor};
 
@@ -12,13 +12,13 @@ use crate::{DType, Device, DeviceKind, ErrorKind, Result, Tensor};
 pub(crate) struct Placement {
     pub dtype: DType,
     pub device: Device,
-    pub alignment: usize,
+    pub alignment: Alignment,
 }
 
 impl Placement {
     #[inline]
     pub(crate) fn new(dtype: DType, device: Device) -> Self {
-        Self { dtype, device, alignment: DEFAULT_ALIGNMENT }
+        Self { dtype, device, alignment: Alignment::DEFAULT }
     }
 
     /// Like `tensor`.
@@ -36,7 +36,6 @@ impl Placement {
             DeviceKind::CudaHost => Space::Pinned,
             _ => return Err(ErrorKind::UnreachableDevice { device }.into()),
         };
-        check_alignment(alignment)?;
         cuda::make_room()?;
         let queue = match space {
             Space::Device(ordinal) if contents == Contents::Zeros => {
@@ -55,14 +54,13 @@ pub(crate) fn from_pool(
     queue: Option<Queue>,
     shape: &[usize],
     dtype: DType,
-    alignment: usize,
+    alignment: Alignment,
     contents: Contents,
 ) -> Result<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
     let space = pool.space();
-    // Packed elements are written by changing part of a byte, whose other bits should be 0.
-    let is_zeroed = nbytes > 0 && (contents == Contents::Zeros || dtype.lane().bits() < 8);
-    let (allocation, data) = Allocation::new(pool, nbytes, alignment, queue)?;
+    let is_zeroed = nbytes > 0 && contents.for_elements_of(dtype) == Contents::Zeros;
+    let (allocation, data) = Allocation::new(pool, nbytes, alignment.bytes(), queue)?;
     // The block is held with the tensor's pending work, which decides when it can be reused.
     let owner = Owner::Typed { value: Box::new(()), is_exclusive: true };
     // SAFETY: the allocation has `nbytes` at `data`, and is new, so it is ours to clear.

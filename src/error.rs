@@ -24,6 +24,8 @@ pub struct Error(Box<Failure>);
 struct Failure {
     operation: &'static str,
     kind: ErrorKind,
+    /// Rust's own way out, beside the kind's, which has to hold in every language.
+    remedy: Option<&'static str>,
 }
 
 impl Error {
@@ -48,19 +50,29 @@ impl Error {
         let problem = problem.into();
         ErrorKind::NotExchangeable { problem }.into()
     }
+
+    /// `remedy` is how a Rust caller lets the operation make the copy.
+    #[cold]
+    pub(crate) fn copy_required(reason: impl Into<String>, remedy: &'static str) -> Self {
+        let mut error = Self::from(ErrorKind::CopyRequired { reason: reason.into() });
+        error.0.remedy = Some(remedy);
+        error
+    }
 }
 
 impl From<ErrorKind> for Error {
     #[cold]
     fn from(kind: ErrorKind) -> Self {
         let operation = "dlbridge";
-        Self(Box::new(Failure { operation, kind }))
+        Self(Box::new(Failure { operation, kind, remedy: None }))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.operation, self.0.kind)
+        let Failure { operation, kind, remedy } = &*self.0;
+        write!(f, "{operation}: {kind}")?;
+        remedy.map_or(Ok(()), |remedy| write!(f, ", or {remedy}"))
     }
 }
 
@@ -94,7 +106,7 @@ pub enum ErrorKind {
     NotExchangeable { problem: String },
 
     /// Only a copy would do, and none was allowed.
-    #[error("a copy is needed because {reason}; allow one (in Python, leave out copy=False)")]
+    #[error("a copy is needed because {reason}; make one first")]
     CopyRequired { reason: String },
 
     /// An argument makes no sense, in a way that no other variant describes.

@@ -8,7 +8,6 @@ use ndarray::{
 };
 
 use crate::error::during;
-use crate::ffi::DlpackFlags;
 use crate::layout::{PerAxis, check_rank};
 use crate::storage::{Callback, Description, Draft, Heap, Owner};
 use crate::{DType, Device, Element, Error, ErrorKind, Layout, Result, Tensor, TensorMut};
@@ -165,7 +164,7 @@ impl Tensor {
     pub unsafe fn from_ndarray_view<T: Element, D: Dimension>(
         view: ArrayView<'_, T, D>,
     ) -> Result<Self> {
-        let elements = Elements::of(view.raw_view(), DlpackFlags::READ_ONLY);
+        let elements = Elements::of(view.raw_view()).map(Elements::read_only);
         // SAFETY: passed on to the caller.
         during("from_ndarray_view", || unsafe { elements?.owned_by(Owner::Nobody) })
     }
@@ -177,7 +176,7 @@ impl Tensor {
     pub unsafe fn from_ndarray_view_mut<T: Element, D: Dimension>(
         mut view: ArrayViewMut<'_, T, D>,
     ) -> Result<Self> {
-        let elements = Elements::of(view.raw_view_mut().raw_view(), DlpackFlags::empty());
+        let elements = Elements::of(view.raw_view_mut().raw_view());
         // SAFETY: passed on to the caller.
         during("from_ndarray_view_mut", || unsafe { elements?.owned_by(Owner::Nobody) })
     }
@@ -214,21 +213,25 @@ struct Elements {
 }
 
 impl Elements {
-    fn of<T: Element, D: Dimension>(view: RawArrayView<T, D>, flags: DlpackFlags) -> Result<Self> {
+    fn of<T: Element, D: Dimension>(view: RawArrayView<T, D>) -> Result<Self> {
         check_rank(view.ndim())?;
         let description = Description {
             data: view.as_ptr().cast_mut().cast(),
             byte_offset: 0,
             device: Device::CPU,
             dtype: T::DTYPE,
-            readonly: flags.contains(DlpackFlags::READ_ONLY),
+            readonly: false,
         };
         let layout = Draft::of(Layout { shape: view.shape(), strides: view.strides() });
         Ok(Self { layout, description })
     }
 
+    fn read_only(self) -> Self {
+        Self { description: Description { readonly: true, ..self.description }, ..self }
+    }
+
     /// # Safety
-    /// The elements must last until `owner` is dropped, and be writable unless the flags say not.
+    /// The elements must last until `owner` is dropped, and be writable unless marked read-only.
     unsafe fn owned_by(self, owner: Owner) -> Result<Tensor> {
         // SAFETY: the caller vouches for the elements.
         unsafe { Tensor::validated(self.layout, self.description, || owner) }
@@ -242,7 +245,7 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor {
 
     fn try_from(array: Array<T, D>) -> Result<Self> {
         during("Tensor::try_from", || {
-            let mut elements = Elements::of(array.raw_view(), DlpackFlags::empty())?;
+            let mut elements = Elements::of(array.raw_view())?;
             let (buffer, offset) = array.into_raw_vec_and_offset();
             let (heap, start) = Heap::from_vec(buffer);
             elements.description.data = start.wrapping_add(offset.unwrap_or(0) * size_of::<T>());
@@ -258,7 +261,7 @@ impl<T: Element, D: Dimension + 'static> TryFrom<ArcArray<T, D>> for Tensor {
 
     fn try_from(array: ArcArray<T, D>) -> Result<Self> {
         during("Tensor::try_from", || {
-            let elements = Elements::of(array.raw_view(), DlpackFlags::READ_ONLY)?;
+            let elements = Elements::of(array.raw_view())?.read_only();
             // SAFETY: while this clone lives, the array's other owners copy before they write.
             unsafe { elements.owned_by(Owner::Foreign(Callback::dropping(array).0)) }
         })

@@ -7,6 +7,7 @@ use std::slice;
 use crate::cuda::Stream;
 use crate::ffi::{DLDataType, DLTensor, DlpackFlags};
 use crate::layout::check_rank;
+use crate::storage::Description;
 use crate::{DType, Error, Result, Tensor};
 
 pub(crate) const DLB_READ_ONLY: u64 = 1;
@@ -71,8 +72,13 @@ pub(crate) fn check_flags(flags: u64, allowed: u64) -> Result<()> {
 
 pub(crate) fn dtype_with(dtype: DLDataType, flags: u64) -> Result<DType> {
     check_flags(flags, DLB_PADDED)?;
-    let dtype = DType::try_from(dtype)?;
-    Ok(if flags == DLB_PADDED { dtype.padded() } else { dtype })
+    Ok(read_flags(flags, dtype)?.0)
+}
+
+/// The data type that `flags` make of `dtype`, and whether they say read-only.
+pub(crate) fn read_flags(flags: u64, dtype: DLDataType) -> Result<(DType, bool)> {
+    check_flags(flags, DLB_READ_ONLY | DLB_PADDED)?;
+    Ok(Description::read_flags(DlpackFlags::from_bits_retain(flags), dtype.try_into()?))
 }
 
 /// A tensor over a bare `DLTensor`.

@@ -8,7 +8,7 @@ use super::arguments::{DLB_PADDED, DLB_READ_ONLY, check_flags, dtype_with, exten
 use super::status::{output, output_tensor, run};
 use super::{borrow, dlb_tensor, for_export, into_handle};
 use crate::allocate::Placement;
-use crate::dlpack::{delete_legacy, delete_versioned};
+use crate::dlpack::Managed;
 use crate::ffi::{
     DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags,
 };
@@ -158,16 +158,12 @@ pub unsafe extern "C" fn dlb_to_dlpack_versioned(
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_delete_dlpack(managed: *mut DLManagedTensor) {
-    if !managed.is_null() {
-        // SAFETY: the header's contract.
-        unsafe { delete_legacy(managed.cast()) }
-    }
+    // SAFETY: the header's contract.
+    unsafe { DLManagedTensor::delete(managed.cast()) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_delete_dlpack_versioned(managed: *mut DLManagedTensorVersioned) {
-    if !managed.is_null() {
-        // SAFETY: the header's contract.
-        unsafe { delete_versioned(managed.cast()) }
-    }
+    // SAFETY: the header's contract.
+    unsafe { DLManagedTensorVersioned::delete(managed.cast()) }
 }

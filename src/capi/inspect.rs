@@ -65,14 +65,7 @@ pub(crate) unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_flags(t: *const dlb_tensor, out: *mut u64) -> c_int {
     // SAFETY: the header's contract.
-    unsafe {
-        output(
-            "dlb_flags",
-            (out, 0),
-            || borrow(t),
-            |tensor| Ok(tensor.block.description().flags().bits()),
-        )
-    }
+    unsafe { output("dlb_flags", (out, 0), || borrow(t), |tensor| Ok(tensor.flags().bits())) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]

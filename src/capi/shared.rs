@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use super::arguments::{DLB_READ_ONLY, dtype_with, extents, pointer, signed_shape};
+use super::arguments::{dtype_with, extents, pointer, read_flags, signed_shape};
 use super::status::{output, output_tensor};
 use super::{borrow, dlb_tensor};
 use crate::ffi::DLDataType;
@@ -87,19 +87,13 @@ pub unsafe extern "C" fn dlb_from_shared_fd(
     // SAFETY: the header's contract.
     unsafe {
         output_tensor("dlb_from_shared_fd", out, || {
-            let spec =
-                TensorSpec::new(extents(shape, ndim)?, dtype_with(dtype, flags & !DLB_READ_ONLY)?)?;
+            let (shape, (dtype, readonly)) = (extents(shape, ndim)?, read_flags(flags, dtype)?);
+            let spec = TensorSpec::new(shape, dtype)?;
             let mut row_major = LayoutBuf::new();
             row_major.set_contiguous(spec.shape());
             let strides =
                 if strides.is_null() { &row_major.strides } else { signed_shape(strides, ndim)? };
-            Tensor::from_shared_fd(
-                duplicate(fd)?,
-                offset,
-                &spec,
-                strides,
-                flags & DLB_READ_ONLY != 0,
-            )
+            Tensor::from_shared_fd(duplicate(fd)?, offset, &spec, strides, readonly)
         })
     }
 }

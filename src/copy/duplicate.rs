@@ -8,7 +8,7 @@ use crate::allocate::Placement;
 use crate::dtype::Lane;
 use crate::error::during;
 use crate::ffi::DLManagedTensor;
-use crate::storage::{Contents, Owner, try_with_capacity};
+use crate::storage::{Alignment, Contents, Owner, try_with_capacity};
 use crate::tensor::{Memory, Ordered};
 use crate::{DType, Device, Element, ErrorKind, Result, Tensor};
 
@@ -53,7 +53,8 @@ impl Tensor {
     /// This tensor if it starts at a multiple of `alignment` bytes, and otherwise a copy that does.
     pub fn aligned(&self, alignment: usize) -> Result<Self> {
         during("aligned", || {
-            if alignment.is_power_of_two() && self.is_aligned_to(alignment) {
+            let alignment = Alignment::new(alignment)?;
+            if self.is_aligned_to(alignment.bytes()) {
                 return Ok(self.clone());
             }
             self.duplicate(Encoding::PLAIN, Placement { alignment, ..Placement::of(self) })

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::layout::LayoutBuf;
+use crate::tensor::meeting;
 use crate::{DType, Layout, Tensor};
 
 /// What stands between the bytes of a source and its values. DLPack can express none of these, so
@@ -103,9 +104,8 @@ impl<'a> Region<'a> {
     /// Whether two non-empty regions may have a byte in common.
     #[inline]
     pub(super) fn may_overlap(self, other: Self) -> bool {
-        let theirs = other.addresses();
-        (self.tensor.seen_from(other.tensor, self.addresses()))
-            .is_some_and(|ours| ours.start < theirs.end && theirs.start < ours.end)
+        self.tensor.has_positions_like(other.tensor)
+            && meeting(self.addresses(), &other.addresses()).is_some()
     }
 
     /// Whether copying one to the other, which has the same shape, would change nothing.

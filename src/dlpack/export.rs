@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use crate::error::during;
 use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned};
-use crate::{DType, Error, ErrorKind, Result, Tensor};
+use crate::{DType, Error, Result, Tensor};
 
 impl Tensor {
     /// Turns this handle into a managed tensor, without allocating.
@@ -26,8 +26,8 @@ impl Tensor {
     pub fn into_dlpack_legacy(self) -> Result<NonNull<DLManagedTensor>> {
         during("into_dlpack_legacy", || {
             if self.is_readonly() {
-                let reason = "the tensor is read-only, which legacy DLPack cannot say".into();
-                return Err(ErrorKind::CopyRequired { reason }.into());
+                let reason = "the tensor is read-only, which legacy DLPack cannot say";
+                return Err(Error::copy_required(reason, "call to_dlpack_legacy"));
             }
             self.into_legacy_unflagged()
         })

@@ -1,46 +1,14 @@
 //! Taking tensors from DLPack producers, and wrapping foreign memory.
 
-use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use super::Dialect;
 use super::validate::{read, validate};
+use super::{Dialect, Managed};
 use crate::error::during;
-use crate::ffi::{
-    self, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, DlpackFlags,
-};
+use crate::ffi::{DLManagedTensor, DLManagedTensorVersioned, DLTensor, DlpackFlags};
 use crate::layout::LayoutSink;
 use crate::storage::{Block, Callback, Description, Draft, Owner};
 use crate::{DType, ErrorKind, Result, Tensor};
-
-fn non_null<T>(managed: *mut T) -> Result<NonNull<T>> {
-    let null = || ErrorKind::InvalidDescriptor { problem: "the managed tensor is NULL".into() };
-    Ok(NonNull::new(managed).ok_or_else(null)?)
-}
-
-/// # Safety
-/// `context` must be a live managed tensor that the caller owns and gives up.
-pub(crate) unsafe fn delete_versioned(context: *mut c_void) {
-    let managed = context.cast::<DLManagedTensorVersioned>();
-    // SAFETY: the importer owns `managed`. The deleter has the same place in every version.
-    unsafe {
-        if let Some(deleter) = (*managed).deleter {
-            deleter(managed)
-        }
-    }
-}
-
-/// # Safety
-/// As for [`delete_versioned`].
-pub(crate) unsafe fn delete_legacy(context: *mut c_void) {
-    let managed = context.cast::<DLManagedTensor>();
-    // SAFETY: the importer owns `managed`.
-    unsafe {
-        if let Some(deleter) = (*managed).deleter {
-            deleter(managed)
-        }
-    }
-}
 
 /// Calls its function when dropped.
 struct OnDrop<F: FnOnce()>(Option<F>);
@@ -104,25 +72,39 @@ impl Tensor {
         Ok(Self { block: unsafe { layout.finish(tensor, owner()) } })
     }
 
-    /// Like [`adopt_repaired`](Self::adopt_repaired), for the contents of a versioned managed tensor.
+    /// Like [`adopt_repaired`](Self::adopt_repaired), for the contents of a managed tensor.
     ///
     /// # Safety
     /// `managed` must be live, and its data must stay so until `owner` is dropped.
     #[inline(always)]
-    pub(crate) unsafe fn adopt_versioned(
-        managed: NonNull<DLManagedTensorVersioned>,
+    pub(crate) unsafe fn adopt_managed<M: Managed>(
+        managed: NonNull<M>,
         owner: impl FnOnce() -> Owner,
         repair: impl FnOnce(&mut [isize], DType),
     ) -> Result<Self> {
-        // SAFETY: the version comes first in every version.
-        let DLPackVersion { major, minor } = unsafe { managed.cast().read() };
-        if major != ffi::VERSION.major {
-            return Err(ErrorKind::UnsupportedVersion { major, minor }.into());
+        // SAFETY: the struct and its arrays are live until `owner` goes, and by then have been read.
+        unsafe {
+            let (raw, dialect) = M::contents(managed)?;
+            Self::adopt_repaired(&raw, dialect, owner, repair)
         }
-        // SAFETY: it has the layout that we know. A copy, since a refusal frees the original.
-        let DLManagedTensorVersioned { dl_tensor, flags, .. } = unsafe { managed.read() };
-        // SAFETY: passed on to the caller.
-        unsafe { Self::adopt_repaired(&dl_tensor, Dialect::Versioned(flags), owner, repair) }
+    }
+
+    /// # Safety
+    /// As for [`from_dlpack`](Self::from_dlpack).
+    #[inline(always)]
+    unsafe fn take_over<M: Managed>(managed: *mut M) -> Result<Self> {
+        let null = || ErrorKind::InvalidDescriptor { problem: "the managed tensor is NULL".into() };
+        let managed = NonNull::new(managed).ok_or_else(null)?;
+        // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
+        unsafe {
+            match M::reclaim(managed) {
+                Some(block) => Ok(Self::reclaimed(block)),
+                None => {
+                    let deleter = M::deleting(managed);
+                    Self::adopt_managed(managed, || Owner::Foreign(deleter), |_, _| ())
+                }
+            }
+        }
     }
 
     /// Our own export, back again.
@@ -147,19 +129,8 @@ impl Tensor {
     /// If the version, rank, extents, pointers, span, data type or device are invalid.
     #[inline]
     pub unsafe fn from_dlpack(managed: *mut DLManagedTensorVersioned) -> Result<Self> {
-        during("from_dlpack", || {
-            let managed = non_null(managed)?;
-            // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
-            unsafe {
-                match Block::reclaim_versioned(managed) {
-                    Some(block) => Ok(Self::reclaimed(block)),
-                    None => {
-                        let deleter = Callback::new(managed.as_ptr().cast(), delete_versioned);
-                        Self::adopt_versioned(managed, || Owner::Foreign(deleter), |_, _| ())
-                    }
-                }
-            }
-        })
+        // SAFETY: the caller gives `managed` up, and vouches for its memory and its deleter.
+        during("from_dlpack", || unsafe { Self::take_over(managed) })
     }
 
     /// Like [`from_dlpack`](Self::from_dlpack), for the ABI before DLPack 1.0. There, an unsigned
@@ -169,21 +140,8 @@ impl Tensor {
     /// As for that function.
     #[inline]
     pub unsafe fn from_dlpack_legacy(managed: *mut DLManagedTensor) -> Result<Self> {
-        during("from_dlpack_legacy", || {
-            let managed = non_null(managed)?;
-            // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
-            unsafe {
-                match Block::reclaim_legacy(managed) {
-                    Some(block) => Ok(Self::reclaimed(block)),
-                    None => {
-                        let deleter = Callback::new(managed.as_ptr().cast(), delete_legacy);
-                        Self::adopt(&managed.read().dl_tensor, Dialect::Legacy, || {
-                            Owner::Foreign(deleter)
-                        })
-                    }
-                }
-            }
-        })
+        // SAFETY: the caller gives `managed` up, and vouches for its memory and its deleter.
+        during("from_dlpack_legacy", || unsafe { Self::take_over(managed) })
     }
 
     /// Wraps the memory that `raw` describes, on any device. The shape and strides are copied.

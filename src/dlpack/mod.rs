@@ -2,10 +2,10 @@
 
 mod export;
 mod import;
+mod managed;
 mod validate;
 
-#[cfg(any(feature = "python", feature = "capi"))]
-pub(crate) use import::{delete_legacy, delete_versioned};
+pub(crate) use managed::Managed;
 pub(crate) use validate::Dialect;
 #[cfg(feature = "python")]
 pub(crate) use validate::read_prototype;

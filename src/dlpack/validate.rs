@@ -22,8 +22,8 @@ fn invalid(problem: impl Into<String>) -> Error {
 
 impl Dialect {
     #[inline]
-    fn has(self, flag: DlpackFlags) -> bool {
-        matches!(self, Self::Versioned(flags) if flags.contains(flag))
+    fn flags(self) -> DlpackFlags {
+        if let Self::Versioned(flags) = self { flags } else { DlpackFlags::empty() }
     }
 }
 
@@ -65,8 +65,6 @@ unsafe fn read_fields(raw: &DLTensor, dialect: Dialect) -> Result<(&[usize], DTy
         let (code, bits, lanes) = (raw.dtype.code.0, raw.dtype.bits, raw.dtype.lanes);
         invalid(format!("DLPack 1.4 has no dtype of code {code}, {bits} bits and {lanes} lanes"))
     })?;
-    let dtype =
-        if dialect.has(DlpackFlags::IS_SUBBYTE_TYPE_PADDED) { dtype.padded() } else { dtype };
     let device = Device::try_from(raw.device).map_err(|_| {
         let (kind, id) = (raw.device.device_type.0, raw.device.device_id);
         invalid(format!("DLPack 1.4 has no device of type {kind} and id {id}"))
@@ -109,7 +107,8 @@ pub(super) unsafe fn read(raw: &DLTensor, dialect: Dialect) -> Result<(Draft, De
         Some(strides) => layout.extend(Layout { shape, strides }.axes()),
         None => layout.set_contiguous(shape),
     }
-    let (data, readonly) = (raw.data.cast(), dialect.has(DlpackFlags::READ_ONLY));
+    let (data, (dtype, readonly)) =
+        (raw.data.cast(), Description::read_flags(dialect.flags(), dtype));
     Ok((layout, Description { data, byte_offset: raw.byte_offset, device, dtype, readonly }))
 }
 

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use super::{CopyMode, Request, Sharing, Source, Strides, Target};
+use super::{CopyMode, Request, Sharing, Source, Strides, Target, Wording, Writes};
 use crate::allocate::Placement;
 use crate::copy::check_cast;
-use crate::storage::{DEFAULT_ALIGNMENT, check_alignment};
-use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
+use crate::storage::Alignment;
+use crate::tensor::Unwritable;
+use crate::{DType, Device, Error, Result, Tensor};
 
 /// Why a tensor cannot be shared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,7 +21,7 @@ enum Reason {
     Strides,
     NotContiguous,
     Misaligned { alignment: usize },
-    ReadOnly,
+    Unwritable(Unwritable),
     Copied(&'static str),
     Requested,
 }
@@ -38,26 +39,21 @@ pub struct Decision<'a> {
 }
 
 impl Target {
+    #[inline(always)]
+    fn alignment_of_copies(&self) -> Result<Alignment> {
+        Ok(Alignment::new(self.alignment.unwrap_or(1))?.max(Alignment::DEFAULT))
+    }
+
     /// The form of `dtype` that the target holds. Packed and padded forms have the same values and
     /// the same name, so one stands in for the other.
     #[inline]
-    fn held_form(&self, dtype: DType) -> Result<DType> {
+    fn held_form(&self, dtype: DType, wording: Wording) -> Result<DType> {
         let Some(held) = &self.dtypes else { return Ok(dtype) };
         if held.contains(&dtype) {
             return Ok(dtype);
         }
         held.iter().copied().find(|form| form.unpadded() == dtype.unpadded()).ok_or_else(|| {
-            let regrouped = held.iter().find(|form| form.lane() == dtype.lane());
-            let remedy = match (regrouped, dtype.narrowed().filter(|half| held.contains(half))) {
-                (Some(form), _) => {
-                    format!("regroup its lanes with view(\"{form}\"), or pass dtype= to cast")
-                }
-                (_, Some(half)) if half.lane().is_integer() => format!(
-                    "pass narrow=True for {half}, which refuses a value that does not fit where dtype= would wrap it"
-                ),
-                (_, Some(half)) => format!("pass dtype= to cast, or narrow=True for {half}"),
-                _ => "pass dtype= to cast to a type that it has".into(),
-            };
+            let remedy = wording.for_dtype(dtype, held);
             Error::not_exchangeable(format!("{} cannot hold {dtype}; {remedy}", self.name))
         })
     }
@@ -74,15 +70,17 @@ impl Target {
     /// Where the target is to find a tensor that is on `from`. If it takes no memory there, that is
     /// the CPU or else the first GPU.
     #[inline(always)]
-    fn destination(&self, from: Device, requested: Option<Device>) -> Result<Device> {
+    fn destination(&self, from: Device, request: Request) -> Result<Device> {
+        let requested = request.device;
         let elsewhere =
             || [Device::CPU, Device::cuda(0)].into_iter().find_map(|device| self.label_for(device));
         let wanted = requested.unwrap_or(from);
         self.label_for(wanted).or_else(|| elsewhere().filter(|_| requested.is_none())).ok_or_else(
             || {
                 Error::not_exchangeable(format!(
-                    "{} cannot take memory on {wanted}; pass a device= that it has",
-                    self.name
+                    "{} cannot take memory on {wanted}; {}",
+                    self.name,
+                    request.wording.for_device()
                 ))
             },
         )
@@ -102,8 +100,12 @@ impl Target {
             Strides::Contiguous => layout.is_contiguous(),
         };
         let alignment = self.alignment.map_or(1, |bytes| bytes.max(tensor.dtype().alignment()));
-        let is_protected =
-            tensor.is_readonly() && *sharing != Sharing::Immutable && !allow_readonly;
+        let fault = match self.writes {
+            _ if allow_readonly => None,
+            Writes::Never => None,
+            Writes::UnlessOverlapping => tensor.is_readonly().then_some(Unwritable::ReadOnly),
+            Writes::Anything => tensor.why_unwritable(),
+        };
         Some(match () {
             _ if encoding.conjugated => Reason::Conjugated,
             _ if encoding.negated => Reason::Negated,
@@ -111,8 +113,8 @@ impl Target {
             _ if encoding.byte_strided.is_some() => Reason::ByteStrided,
             _ if !reads_strides => Reason::Strides,
             _ if !tensor.is_aligned_to(alignment) => Reason::Misaligned { alignment },
-            _ if self.writes && is_protected => Reason::ReadOnly,
-            _ => return None,
+            _ if *sharing == Sharing::Immutable => return None,
+            _ => Reason::Unwritable(fault?),
         })
     }
 }
@@ -127,10 +129,10 @@ impl<'a> Decision<'a> {
                 "{name} takes {least} to {most} axes, not {rank}; reshape the tensor"
             )));
         }
-        target.alignment.map_or(Ok(()), check_alignment)?;
-        let dtype = target.held_form(request.dtype.unwrap_or(source.dtype()))?;
+        target.alignment_of_copies()?;
+        let dtype = target.held_form(request.dtype.unwrap_or(source.dtype()), request.wording)?;
         check_cast(source.dtype(), dtype)?;
-        let device = target.destination(from, request.device)?;
+        let device = target.destination(from, request)?;
 
         let reason = match () {
             _ if dtype != source.dtype() => Some(Reason::Cast { from: source.dtype() }),
@@ -144,7 +146,7 @@ impl<'a> Decision<'a> {
         };
         let reason = reason.or(match (source.sharing, request.copy) {
             // A copy that was asked for is writable, in every element.
-            (Sharing::Copied(_), CopyMode::Always) if source.tensor.require_writable().is_err() => {
+            (Sharing::Copied(_), CopyMode::Always) if source.tensor.why_unwritable().is_some() => {
                 Some(Reason::Requested)
             }
             (Sharing::Copied(reason), _) => Some(Reason::Copied(reason)),
@@ -156,11 +158,14 @@ impl<'a> Decision<'a> {
             Self { target, reason, is_strict, sharing: source.sharing, dtype, device };
         if decision.copies() {
             if request.copy == CopyMode::Never {
-                return Err(ErrorKind::CopyRequired { reason: decision.to_string() }.into());
+                return Err(Error::copy_required(
+                    decision.to_string(),
+                    "ask with CopyMode::IfNeeded",
+                ));
             }
             source.tensor.require_reachable()?;
             if request.device.is_none() {
-                decision.device = target.destination(device.for_copies(), None)?;
+                decision.device = target.destination(device.for_copies(), request)?;
             }
         }
         Ok(decision)
@@ -203,7 +208,7 @@ impl<'a> Decision<'a> {
             }
             return Ok(tensor.relabelled(self.device));
         }
-        let alignment = self.target.alignment.unwrap_or(1).max(DEFAULT_ALIGNMENT);
+        let alignment = self.target.alignment_of_copies()?;
         tensor.duplicate(encoding, Placement { dtype: self.dtype, device: self.device, alignment })
     }
 }
@@ -245,7 +250,12 @@ impl fmt::Display for Decision<'_> {
             Reason::Misaligned { alignment } => {
                 write!(f, "{name} needs data aligned to {alignment} bytes")
             }
-            Reason::ReadOnly => write!(f, "the source is read-only and {name} could write to it"),
+            Reason::Unwritable(Unwritable::ReadOnly) => {
+                write!(f, "the source is read-only and {name} could write to it")
+            }
+            Reason::Unwritable(Unwritable::SelfOverlapping) => {
+                write!(f, "the source's elements overlap and {name} could write to them")
+            }
             Reason::Copied(reason) => f.write_str(reason),
             Reason::Requested => f.write_str("a copy was asked for"),
         }

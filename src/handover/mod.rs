@@ -2,9 +2,12 @@
 
 mod decision;
 mod target;
+mod wording;
 
 pub use decision::Decision;
+pub(crate) use target::Writes;
 pub use target::{Strides, Target};
+pub(crate) use wording::Wording;
 
 use crate::copy::Encoding;
 use crate::{DType, Device, Tensor};
@@ -31,6 +34,7 @@ pub struct Request {
     pub(crate) allow_readonly: bool,
     /// For a consumer that is stricter than its framework.
     pub(crate) contiguous: bool,
+    pub(crate) wording: Wording,
 }
 
 impl Request {
@@ -63,7 +67,7 @@ impl Request {
             && !self.contiguous
     }
 
-    /// Share a read-only tensor even with a target that could write it.
+    /// Share a tensor that must not be written even with a target that could write it.
     pub fn allow_readonly(self) -> Self {
         Self { allow_readonly: true, ..self }
     }

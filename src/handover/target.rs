@@ -21,6 +21,16 @@ pub enum Strides {
     Contiguous,
 }
 
+/// What a consumer may write. None that writes honours the read-only flag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writes {
+    Never,
+    /// A framework that makes broadcasts itself, and so knows one when it is given one.
+    #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "frameworks are Python's"))]
+    UnlessOverlapping,
+    Anything,
+}
+
 /// A consumer's needs. A tensor that meets them is shared, and any other is copied once.
 ///
 /// ```
@@ -42,7 +52,7 @@ pub struct Target {
     pub(crate) strides: Strides,
     /// `None` if it takes even elements that are not aligned to their own size.
     pub(crate) alignment: Option<usize>,
-    pub(crate) writes: bool,
+    pub(crate) writes: Writes,
     pub(crate) dtypes: Option<Cow<'static, [DType]>>,
     pub(crate) devices: Option<Cow<'static, [DeviceKind]>>,
     pub(crate) ranks: RangeInclusive<usize>,
@@ -54,7 +64,7 @@ impl Target {
         name: Cow::Borrowed("DLPack"),
         strides: Strides::Any,
         alignment: None,
-        writes: false,
+        writes: Writes::Never,
         dtypes: None,
         devices: None,
         ranks: 0..=MAX_RANK,
@@ -76,9 +86,10 @@ impl Target {
         Self { alignment: Some(bytes), ..self }
     }
 
-    /// It may write what it is given, and would not honour a read-only flag.
+    /// It may write what it is given. So it gets a copy of a tensor that is not
+    /// [writable](crate::Needs::writable): one that is read-only, or overlaps itself as a broadcast does.
     pub fn writes(self) -> Self {
-        Self { writes: true, ..self }
+        Self { writes: Writes::Anything, ..self }
     }
 
     /// It holds only these data types. Others are refused, since a silent cast could lose values.

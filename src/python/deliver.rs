@@ -13,6 +13,7 @@ use super::values::errors::{copy_required, refusal};
 use super::work::{carry_out, fill_new, order_export, wait};
 use crate::cuda::{Stream, host};
 use crate::handover::{Sharing, Source};
+use crate::storage::Contents;
 use crate::{CopyMode, Decision, Device, DeviceKind, Needs, Request, Tensor};
 
 /// `request`, with the result on `device` unless the request names another.
@@ -123,8 +124,7 @@ fn onto_stream<'py>(
     }
     let lender = teller.into_lender();
     host::follow(&lender, device);
-    // Packed elements are written by changing part of a byte, whose other bits only we would clear.
-    if decision.needs_new_memory() && dtype.lane().bits() >= 8 {
+    if decision.needs_new_memory() && Contents::may_be_uninitialized(dtype) {
         let shape = source.tensor.shape();
         if let Deliver::OnStream(_, empty, _) = receiver.deliver
             && let Some(array) = empty(py, shape, dtype, device)?

@@ -105,7 +105,7 @@ pub(super) fn writable_memory_of(object: &Bound<'_, PyAny>, origin: &Origin) -> 
         |source| {
             let source = source.map_err(|error| as_output_error(object.py(), error))?;
             let is_own = source.is_plain() && matches!(source.sharing, Sharing::Borrowed);
-            if is_own && source.tensor.require_writable().is_ok() {
+            if is_own && source.tensor.why_unwritable().is_none() {
                 Ok(source.tensor)
             } else {
                 Err(not_writable(source))
@@ -175,8 +175,7 @@ pub(super) fn allocate(
         {
             note_allocation(&tensor, lender, stream);
         }
-        // Packed elements are written by changing part of a byte, which reads the rest of it.
-        if contents == Contents::Zeros || dtype.lane().bits() < 8 {
+        if contents.for_elements_of(dtype) == Contents::Zeros {
             run_on(py, tensor.nbytes(), device, || on_stream.scope(|| tensor.get_mut()?.clear()))?;
         }
         return Ok(tensor);

@@ -16,6 +16,7 @@ use super::siblings;
 use super::values::errors::NOT_IN_PLACE;
 use crate::Tensor;
 use crate::ffi::{DLTensor, DlpackFlags};
+use crate::tensor::meeting;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
@@ -64,7 +65,9 @@ impl Claim {
     #[inline]
     fn clashes_with(&self, other: Self) -> bool {
         let may_race = self.access == Access::Assignment && other.access == Access::Assignment;
-        self.start < other.end && other.start < self.end && !may_race && self.shares_a_byte(other)
+        meeting(self.start..self.end, &(other.start..other.end)).is_some()
+            && !may_race
+            && self.shares_a_byte(other)
     }
 
     #[cold]
@@ -199,7 +202,7 @@ impl<T: Borrow<Tensor>> Leased<T> {
         let Some(bytes) = tensor.span_in_bytes() else {
             return Ok(Self { tensor: held, ticket: None });
         };
-        let (registry, flags) = (registry(py)?, tensor.block.description().flags());
+        let (registry, flags) = (registry(py)?, tensor.flags());
         // SAFETY: the result holds the tensor's header until it has released the ticket.
         match unsafe {
             (registry.acquire)(bytes.start, bytes.end, tensor.as_dl_tensor(), flags, access)

@@ -4,10 +4,8 @@ use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use crate::{Device, Error, ErrorKind, Result};
-
-/// What DLPack asks of a data pointer.
-pub(crate) const DEFAULT_ALIGNMENT: usize = 256;
+use super::Alignment;
+use crate::{DType, Device, ErrorKind, Result};
 
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
@@ -18,12 +16,31 @@ pub(crate) enum Contents {
     Uninitialized,
 }
 
-#[inline]
-pub(crate) fn check_alignment(alignment: usize) -> Result<()> {
-    if alignment.is_power_of_two() {
-        return Ok(());
+impl Contents {
+    /// This, unless new memory for `dtype` has to be cleared anyway. A scalar narrower than a byte is
+    /// written by changing part of one, which reads the rest of it.
+    #[inline]
+    pub(crate) fn for_elements_of(self, dtype: DType) -> Self {
+        if dtype.lane().bits() < 8 { Self::Zeros } else { self }
     }
-    Err(Error::invalid(format!("alignment {alignment} is invalid; use a power of two")))
+
+    /// Whether memory from an allocator that clears nothing is fit for `dtype` as it comes.
+    #[cfg(feature = "python")]
+    pub(crate) fn may_be_uninitialized(dtype: DType) -> bool {
+        Self::Uninitialized.for_elements_of(dtype) == Self::Uninitialized
+    }
+}
+
+/// Refuses `bytes` that could not be allocated, for work that would otherwise find that out late, or be
+/// killed for it. A few are not worth asking about.
+#[cfg(any(feature = "python", target_os = "linux"))]
+#[inline]
+pub(crate) fn require_room(bytes: usize) -> Result<()> {
+    const FEW_BYTES: usize = 32 << 10;
+    if bytes > FEW_BYTES {
+        std::hint::black_box(try_with_capacity::<u8>(bytes)?);
+    }
+    Ok(())
 }
 
 /// An empty `Vec` with room for `len` values, or an error where `with_capacity` would abort.
@@ -50,15 +67,14 @@ impl Heap {
     #[inline(always)]
     pub(crate) fn allocate(
         bytes: usize,
-        alignment: usize,
+        alignment: Alignment,
         contents: Contents,
     ) -> Result<(Self, *mut u8)> {
-        check_alignment(alignment)?;
         if bytes == 0 {
             return Ok((Self::from_vec(Vec::<u8>::new()).0, ptr::null_mut()));
         }
         let is_large = bytes >= 2 * HUGE_PAGE;
-        let alignment = if is_large { alignment.max(HUGE_PAGE) } else { alignment };
+        let alignment = alignment.bytes().max(if is_large { HUGE_PAGE } else { 1 });
 
         // Aligning by hand keeps to `malloc` and `calloc`, which recycle freed blocks and leave
         // fresh zero pages untouched. An over-aligned request would do neither.

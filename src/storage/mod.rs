@@ -1,5 +1,6 @@
 //! The refcounted header that is a DLPack managed tensor, and what keeps its data alive.
 
+mod alignment;
 mod block;
 mod heap;
 #[cfg(target_os = "linux")]
@@ -11,9 +12,14 @@ mod release;
 #[cfg(target_os = "linux")]
 mod segment;
 mod sync;
+#[cfg(target_os = "linux")]
+mod twins;
 
+pub(crate) use alignment::Alignment;
 pub(crate) use block::{Block, Description, Draft};
-pub(crate) use heap::{Contents, DEFAULT_ALIGNMENT, Heap, check_alignment, try_with_capacity};
+#[cfg(any(feature = "python", target_os = "linux"))]
+pub(crate) use heap::require_room;
+pub(crate) use heap::{Contents, Heap, try_with_capacity};
 pub(crate) use owner::{Callback, Owner};
 #[cfg(any(feature = "capi", feature = "python"))]
 pub(crate) use release::called_from_c;
@@ -21,3 +27,5 @@ pub(crate) use release::called_from_c;
 pub(crate) use release::is_called_from_c;
 #[cfg(target_os = "linux")]
 pub(crate) use segment::Segment;
+#[cfg(target_os = "linux")]
+pub(crate) use twins::seen_from;

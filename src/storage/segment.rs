@@ -14,7 +14,8 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_
 use rustix::io::Errno;
 
 use super::mapping::Mapping;
-use super::try_with_capacity;
+use super::require_room;
+use super::twins::Listing;
 use crate::process_local::ProcessLocal;
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -22,9 +23,9 @@ pub(crate) struct Segment(Arc<Mapped>);
 
 struct Mapped {
     file: File,
+    /// Before the mapping, so that it is dropped first.
+    _listing: Listing,
     mapping: Mapping,
-    /// The file's device and inode, which all mappings of it have in common.
-    identity: (u64, u64),
     /// Its place among the opened mappings, if it is one.
     key: Option<Key>,
 }
@@ -70,8 +71,8 @@ fn failure(call: &'static str, bytes: usize, error: impl Into<io::Error>) -> Err
 impl Segment {
     /// At least `bytes` of zeros.
     pub(crate) fn create(bytes: usize) -> Result<Self> {
-        // The kernel would grant any size, and kill us when it is used. Ordinary memory is refused.
-        std::hint::black_box(try_with_capacity::<u8>(bytes)?);
+        // The kernel would grant a file of any size, and kill us when it is used.
+        require_room(bytes)?;
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = File::from(
             memfd_create("dlbridge", flags)
@@ -109,8 +110,9 @@ impl Segment {
         let len = metadata.len() as usize;
         let mapping =
             Mapping::new(&file, len, readonly).map_err(|error| failure("mmap", len, error))?;
-        let identity = (metadata.dev(), metadata.ino());
-        Ok(Self(Arc::new(Mapped { file, mapping, identity, key })))
+        let start = mapping.data().addr();
+        let _listing = Listing::new(start..start + len, (metadata.dev(), metadata.ino()));
+        Ok(Self(Arc::new(Mapped { file, _listing, mapping, key })))
     }
 
     pub(crate) fn data(&self) -> *mut u8 {
@@ -128,11 +130,5 @@ impl Segment {
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.file.as_fd()
-    }
-
-    /// How far `other` is mapped from this, if both map the same memory.
-    pub(crate) fn distance_to(&self, other: &Self) -> Option<usize> {
-        (self.0.identity == other.0.identity)
-            .then(|| other.data().addr().wrapping_sub(self.data().addr()))
     }
 }

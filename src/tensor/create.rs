@@ -6,7 +6,7 @@ use std::slice;
 use super::Tensor;
 use crate::error::during;
 use crate::layout::{LayoutSink, checked_size};
-use crate::storage::{Callback, Contents, DEFAULT_ALIGNMENT, Description, Draft, Heap, Owner};
+use crate::storage::{Alignment, Callback, Contents, Description, Draft, Heap, Owner};
 use crate::{DType, Device, Element, ErrorKind, Result};
 
 /// Memory for a contiguous tensor.
@@ -47,17 +47,15 @@ impl Tensor {
     pub(crate) fn allocate_host(
         shape: &[usize],
         dtype: DType,
-        alignment: usize,
+        alignment: Alignment,
         contents: Contents,
     ) -> Result<Self> {
         let (_, nbytes) = checked_size(shape, dtype)?;
-        // Packed elements are written by changing part of a byte, which reads the rest of it.
-        let contents = if dtype.lane().bits() < 8 { Contents::Zeros } else { contents };
-        let alignment = match alignment.is_power_of_two() {
-            true => alignment.max(dtype.alignment()),
-            false => alignment,
-        };
-        let (heap, data) = Heap::allocate(nbytes, alignment, contents)?;
+        let (heap, data) = Heap::allocate(
+            nbytes,
+            alignment.for_elements_of(dtype),
+            contents.for_elements_of(dtype),
+        )?;
         // SAFETY: `heap` owns `nbytes` at `data`.
         unsafe { Self::over(Memory::host(data, nbytes, Owner::Heap(heap)), shape, dtype) }
     }
@@ -73,23 +71,26 @@ impl Tensor {
     /// # Errors
     /// If the shape is too large, or the memory cannot be had.
     pub fn zeros(shape: &[usize], dtype: DType) -> Result<Self> {
-        during("zeros", || Self::zeros_aligned(shape, dtype, DEFAULT_ALIGNMENT))
+        during("zeros", || Self::zeros_aligned(shape, dtype, Alignment::DEFAULT.bytes()))
     }
 
     /// Like [`zeros`](Self::zeros), at a multiple of `alignment` bytes, which is a power of two.
     pub fn zeros_aligned(shape: &[usize], dtype: DType, alignment: usize) -> Result<Self> {
-        during("zeros_aligned", || Self::allocate_host(shape, dtype, alignment, Contents::Zeros))
+        during("zeros_aligned", || {
+            Self::allocate_host(shape, dtype, Alignment::new(alignment)?, Contents::Zeros)
+        })
     }
 
     /// Like [`zeros`](Self::zeros), but leaves the memory to be written by the caller.
     pub fn uninit(shape: &[usize], dtype: DType) -> Result<UninitTensor> {
-        during("uninit", || Self::uninit_aligned(shape, dtype, DEFAULT_ALIGNMENT))
+        during("uninit", || Self::uninit_aligned(shape, dtype, Alignment::DEFAULT.bytes()))
     }
 
     /// Like [`uninit`](Self::uninit), at a multiple of `alignment` bytes, which is a power of two.
     pub fn uninit_aligned(shape: &[usize], dtype: DType, alignment: usize) -> Result<UninitTensor> {
         during("uninit_aligned", || {
-            Self::allocate_host(shape, dtype, alignment, Contents::Uninitialized).map(UninitTensor)
+            Self::allocate_host(shape, dtype, Alignment::new(alignment)?, Contents::Uninitialized)
+                .map(UninitTensor)
         })
     }
 

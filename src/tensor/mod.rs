@@ -15,7 +15,9 @@ pub use create::{NestedArray, UninitTensor};
 pub use iter::Iter;
 pub use needs::Needs;
 pub(crate) use order::Ordered;
+pub(crate) use overlap::{intersect, meeting};
 pub use write::TensorMut;
+pub(crate) use write::Unwritable;
 
 use crate::ffi::DLTensor;
 use crate::storage::Block;
@@ -126,6 +128,13 @@ impl Tensor {
     #[inline]
     pub fn is_readonly(&self) -> bool {
         self.block.description().readonly
+    }
+
+    /// What DLPack says of the tensor beside its `DLTensor`.
+    #[cfg(any(feature = "capi", feature = "python"))]
+    #[inline]
+    pub(crate) fn flags(&self) -> crate::ffi::DlpackFlags {
+        self.block.description().flags()
     }
 
     /// See [`Layout::is_contiguous`].

@@ -1,6 +1,6 @@
 //! What a kernel requires of its arguments, checked in one call.
 
-use super::Tensor;
+use super::{Tensor, Unwritable};
 use crate::error::during;
 use crate::{DType, Device, DeviceKind, ErrorKind, Result};
 
@@ -170,10 +170,12 @@ impl Tensor {
         if let Some(alignment) = needs.alignment.filter(|&bytes| !self.is_aligned_to(bytes)) {
             unmet.push(format!("be aligned to {alignment} bytes (it is at {:p})", self.data_ptr()));
         }
-        if needs.writable && self.is_readonly() {
-            unmet.push("be writable (it is read-only)".into());
-        } else if needs.writable && self.layout().is_self_overlapping() {
-            unmet.push("be writable (its elements overlap)".into());
+        match needs.writable.then(|| self.why_unwritable()).flatten() {
+            Some(Unwritable::ReadOnly) => unmet.push("be writable (it is read-only)".into()),
+            Some(Unwritable::SelfOverlapping) => {
+                unmet.push("be writable (its elements overlap)".into())
+            }
+            None => {}
         }
         if unmet.is_empty() {
             return Ok(());

@@ -5,6 +5,21 @@ use std::ops::Range;
 use super::Tensor;
 use crate::layout::share_a_byte;
 
+/// Whether two ranges have an address in common.
+#[inline(always)]
+pub(crate) fn intersect(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+/// `ours` as `theirs` would find it, if the two have memory in common. Shared memory can have it at
+/// other addresses.
+#[inline(always)]
+pub(crate) fn meeting(ours: Range<usize>, theirs: &Range<usize>) -> Option<Range<usize>> {
+    #[cfg(target_os = "linux")]
+    let ours = crate::storage::seen_from(theirs.start, ours);
+    intersect(&ours, theirs).then_some(ours)
+}
+
 impl Tensor {
     /// Whether the two have a byte in common, so that writing one could change the other.
     ///
@@ -22,10 +37,9 @@ impl Tensor {
         let (Some(ours), Some(theirs)) = (self.span_in_bytes(), other.span_in_bytes()) else {
             return false;
         };
-        let Some(ours) = self.seen_from(other, ours) else { return false };
-        if ours.end <= theirs.start || theirs.end <= ours.start {
+        let Some(ours) = meeting(ours, &theirs).filter(|_| self.has_positions_like(other)) else {
             return false;
-        }
+        };
         let sides = [self, other].map(|side| (side.layout(), side.dtype().size()));
         self.dtype().is_packed()
             || other.dtype().is_packed()
@@ -57,19 +71,12 @@ impl Tensor {
         }
     }
 
-    /// Where `other` would find these `bytes` of this tensor, if it can reach them at all.
-    pub(crate) fn seen_from(&self, other: &Self, bytes: Range<usize>) -> Option<Range<usize>> {
+    /// Whether the positions of the two can be compared: as addresses, or as offsets into one buffer.
+    #[inline]
+    pub(crate) fn has_positions_like(&self, other: &Self) -> bool {
         let buffer = |side: &Self| {
             (!side.device().is_addressable()).then(|| (side.device(), side.data_ptr()))
         };
-        // Shared memory that was received twice is at two addresses.
-        #[cfg(target_os = "linux")]
-        if let [Some(segment), Some(twin)] =
-            [self, other].map(|side| side.block.typed_owner::<crate::storage::Segment>())
-            && let Some(distance) = segment.distance_to(twin)
-        {
-            return Some(bytes.start.wrapping_add(distance)..bytes.end.wrapping_add(distance));
-        }
-        (buffer(self) == buffer(other)).then_some(bytes)
+        buffer(self) == buffer(other)
     }
 }

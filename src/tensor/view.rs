@@ -192,7 +192,7 @@ impl Tensor {
             let Layout { shape: from, strides } = layout;
             let reason =
                 format!("shape {from:?} with strides {strides:?} has no view as {shape:?}");
-            Err(ErrorKind::CopyRequired { reason }.into())
+            Err(Error::copy_required(reason, "call to_shape"))
         })
     }
 

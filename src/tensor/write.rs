@@ -25,6 +25,13 @@ pub struct TensorMut<'a> {
     pub(crate) tensor: Cow<'a, Tensor>,
 }
 
+/// Why nothing may write a tensor, whoever else can see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unwritable {
+    ReadOnly,
+    SelfOverlapping,
+}
+
 impl Tensor {
     /// Write access, if no other clone, view or export can see the memory.
     ///
@@ -58,14 +65,20 @@ impl Tensor {
     }
 
     #[inline]
-    pub(crate) fn require_writable(&self) -> Result<()> {
+    pub(crate) fn why_unwritable(&self) -> Option<Unwritable> {
         if self.is_readonly() {
-            return Err(ErrorKind::ReadOnly.into());
+            return Some(Unwritable::ReadOnly);
         }
-        if self.layout().is_self_overlapping() {
-            return Err(ErrorKind::SelfOverlapping.into());
+        self.layout().is_self_overlapping().then_some(Unwritable::SelfOverlapping)
+    }
+
+    #[inline]
+    fn require_writable(&self) -> Result<()> {
+        match self.why_unwritable() {
+            None => Ok(()),
+            Some(Unwritable::ReadOnly) => Err(ErrorKind::ReadOnly.into()),
+            Some(Unwritable::SelfOverlapping) => Err(ErrorKind::SelfOverlapping.into()),
         }
-        Ok(())
     }
 }
 

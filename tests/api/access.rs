@@ -89,6 +89,13 @@ fn memory_that_is_mapped_twice_overlaps_itself() {
     };
     let row = |tensor: &Tensor, row: usize| tensor.slice(&[row.into()]).unwrap();
     assert!(row(&shared, 1).overlaps(&row(&twin, 1)) && !row(&shared, 0).overlaps(&row(&twin, 1)));
+
+    // SAFETY: the twin outlives it.
+    let bare =
+        unsafe { Tensor::from_unowned(twin.as_dl_tensor(), dlbridge::ffi::DlpackFlags::READ_ONLY) }
+            .unwrap();
+    assert!(row(&bare, 1).overlaps(&row(&shared, 1)) && !row(&bare, 0).overlaps(&row(&shared, 1)));
+    assert!(!bare.overlaps(&numbered(&[2, 4]).share_memory().unwrap()));
 }
 
 #[test]

@@ -124,3 +124,38 @@ fn what_a_target_cannot_hold_is_refused() {
         UnreachableDevice { .. }
     );
 }
+
+#[test]
+fn a_writer_gets_what_needs_call_writable() {
+    let (writer, plain) = (Target::new("kernel").writes(), Request::new());
+    let repeated = grid().slice(&[Index::At(0)]).unwrap().broadcast_to(&[3, 6]).unwrap();
+    for tensor in [grid(), grid().transposed(), grid().to_readonly(), repeated.clone()] {
+        let is_writable = tensor.check(&Needs::new().writable()).is_ok();
+        assert_eq!(copies(&writer, &tensor, plain), !is_writable, "{tensor:?}");
+        writer.prepare(&tensor, plain).unwrap().check(&Needs::new().writable()).unwrap();
+    }
+    assert!(!copies(&Target::new("reader"), &repeated, plain));
+    assert!(!copies(&writer, &repeated, plain.allow_readonly()));
+    assert_fails!(writer.prepare(&repeated, plain.copy(CopyMode::Never)), CopyRequired { .. });
+}
+
+#[test]
+fn remedies_are_rusts() {
+    let (target, plain) = (|| Target::new("kernel"), Request::new());
+    let wide = grid().astype(DType::I64).unwrap();
+    let refusals = [
+        (target().dtypes([DType::F32]).prepare(&grid(), plain), "astype to a type that it has"),
+        (target().dtypes([DType::F32, DType::I32]).prepare(&wide, plain), "such as int32"),
+        (target().dtypes([DType::I32.with_lanes(2).unwrap()]).prepare(&grid(), plain), "with view"),
+        (target().devices([DeviceKind::Metal]).prepare(&grid(), plain), "ask for a device"),
+        (
+            target().writes().prepare(&grid().to_readonly(), plain.copy(CopyMode::Never)),
+            "CopyMode::IfNeeded",
+        ),
+        (grid().transposed().reshape(&[-1]), "call to_shape"),
+    ];
+    for (result, remedy) in refusals {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(remedy) && !message.contains('='), "{message}");
+    }
+}

@@ -13,7 +13,7 @@ use crate::copy::plan::{Axis, Cursor, fuse, positions};
 use crate::copy::simd::Simd;
 use crate::copy::{Encoding, Region, transfer};
 use crate::layout::{LayoutBuf, LayoutSink, PerAxis};
-use crate::storage::Contents;
+use crate::storage::{Alignment, Contents};
 use crate::{DType, Device, Result, Tensor};
 
 /// The bytes of a block's wider side: if both are read in order, if one is read across, and if one
@@ -153,8 +153,11 @@ impl<'a> Blocks<'a> {
     }
 
     fn new_buffer(&self, which: usize) -> Result<Tensor> {
-        let placement =
-            Placement { dtype: self.formats[which], device: Device::CPU, alignment: 64 };
+        let placement = Placement {
+            dtype: self.formats[which],
+            device: Device::CPU,
+            alignment: Alignment::CACHE_LINE,
+        };
         placement.allocate(&[self.extents.iter().product()], Contents::Uninitialized)
     }
 

@@ -11,7 +11,7 @@ use crate::allocate;
 use crate::cuda::{Pool, Queue, Space, Stream, during_capture};
 use crate::dtype::Lane;
 use crate::layout::{LayoutBuf, LayoutSink, checked_size};
-use crate::storage::{Contents, DEFAULT_ALIGNMENT};
+use crate::storage::{Alignment, Contents};
 use crate::{DType, Device, DeviceKind, Result, Tensor};
 
 /// Whether a copy between the two needs a GPU. Managed memory goes with the other side, and to the
@@ -26,7 +26,7 @@ pub(super) fn is_involved(a: Device, b: Device) -> bool {
 fn temporary(pool: Pool, queue: Queue, shape: &[usize], dtype: DType) -> Result<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
     let contents = Contents::Uninitialized;
-    allocate::from_pool(pool, Some(queue), &[nbytes], DType::U8, DEFAULT_ALIGNMENT, contents)?
+    allocate::from_pool(pool, Some(queue), &[nbytes], DType::U8, Alignment::DEFAULT, contents)?
         .reinterpret(shape, dtype)
 }
 

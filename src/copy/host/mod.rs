@@ -38,7 +38,7 @@ use super::Region;
 use super::cast::Cast;
 use super::plan::{Axis, Plan, fuse};
 use super::simd::{CACHE_LINE, Simd};
-use crate::storage::{Contents, Heap};
+use crate::storage::{Alignment, Contents, Heap};
 use crate::{Layout, MAX_RANK, Result};
 
 /// Planning a copy takes about as long as moving this many bytes.
@@ -230,7 +230,7 @@ unsafe fn copy_in_tiles(
     let scratch_bytes = job.scratch_bytes();
     let threads = team.threads.min(job.tile_count());
     let (_heap, scratch) =
-        Heap::allocate(threads * scratch_bytes, CACHE_LINE, Contents::Uninitialized)?;
+        Heap::allocate(threads * scratch_bytes, Alignment::CACHE_LINE, Contents::Uninitialized)?;
     let scratch = AtomicPtr::new(scratch);
     team.share(job.tile_count(), job.least_tiles_per_task(threads), |thread, ranges| {
         // SAFETY: each thread has its own part of the scratch memory, as no more of them start than

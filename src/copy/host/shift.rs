@@ -5,6 +5,7 @@ use crate::copy::Region;
 use crate::copy::cast::make_bools_valid;
 use crate::copy::plan::{Axis, Cursor, Plan, positions};
 use crate::dtype::Lane;
+use crate::tensor::intersect;
 
 /// Makes the copy if `dst` is `src` at another address, and its elements can be walked by address.
 ///
@@ -15,8 +16,7 @@ pub(in crate::copy) unsafe fn try_shift(dst: Region<'_>, src: Region<'_>) -> boo
     let (dtype, ours, theirs) = (dst.dtype(), dst.addresses(), src.addresses());
     // Ranges that do not meet can still overlap in pages that are mapped twice, where addresses say
     // nothing of the order.
-    let is_shift = ours.start < theirs.end
-        && theirs.start < ours.end
+    let is_shift = intersect(&ours, &theirs)
         && (src.dtype(), src.encoding) == (dtype, dst.encoding)
         && !dtype.is_packed()
         && src.layout.moving_axes().eq(dst.layout.moving_axes());

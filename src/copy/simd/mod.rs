@@ -17,7 +17,7 @@ pub(super) use arch::{fence, stream_lines};
 pub(super) use shuffle::Shuffle;
 pub(super) use transpose::{Strip, VECTOR_BYTES};
 
-pub(super) const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = crate::storage::Alignment::CACHE_LINE.bytes();
 
 /// A register of one or more lanes of 16 bytes, which most operations treat apart.
 ///

@@ -7,7 +7,7 @@ use pyo3::types::PyTuple;
 
 use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all};
 use crate::cuda::Stream;
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, dlpack, interface};
 use crate::python::values::{streams, typestr};
 use crate::{DType, Device, DeviceKind, MAX_RANK, Strides, Target};
@@ -20,7 +20,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("cupy"),
             strides: Strides::Any,
             alignment: Some(1),
-            writes: true,
+            writes: Writes::UnlessOverlapping,
             dtypes: Some(Cow::Borrowed(
                 dtypes![F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64 COMPLEX128],
             )),

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule};
 use crate::python::values::arguments;
 use crate::{Device, DeviceKind, MAX_RANK, Strides, Target};
@@ -19,7 +19,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("dgl"),
             strides: Strides::Contiguous,
             alignment: Some(1),
-            writes: true,
+            writes: Writes::Anything,
             dtypes: Some(Cow::Borrowed(dtypes![F32 F64 F16 I8 I16 I32 I64 U8 U16 U32 U64])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda])),
             ranks: 0..=MAX_RANK,

@@ -6,6 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::profile::{Audience, Deliver, Profile, Receiver, admit_all};
+use crate::handover::Writes;
 use crate::{MAX_RANK, Strides, Target};
 
 pub(super) static PROFILE: Profile = Profile {
@@ -21,7 +22,7 @@ pub(crate) static RECEIVER: Receiver = Receiver {
         name: Cow::Borrowed("dlbridge"),
         strides: Strides::Any,
         alignment: None,
-        writes: false,
+        writes: Writes::Never,
         dtypes: None,
         devices: None,
         ranks: 0..=MAX_RANK,

@@ -9,7 +9,7 @@ use pyo3::types::{IntoPyDict, PyTuple};
 
 use super::immutable;
 use super::profile::{Audience, Deliver, Habit, Intake, Origin, Parcel, Profile, Receiver};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, buffer, dlpack, numpy};
 use crate::python::values::errors::refusal;
 use crate::python::values::streams;
@@ -33,7 +33,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("jax"),
             strides: Strides::Dense,
             alignment: Some(64),
-            writes: false,
+            writes: Writes::Never,
             dtypes: Some(Cow::Borrowed(dtypes![
                 F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64 COMPLEX128 F8_E3M4 F8_E4M3
                 F8_E4M3B11FNUZ F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU

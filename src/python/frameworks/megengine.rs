@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule, numpy};
 use crate::python::values::errors::refusal;
 use crate::{Device, DeviceKind, Strides, Target};
@@ -19,7 +19,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("megengine"),
             strides: Strides::Contiguous,
             alignment: Some(1),
-            writes: true,
+            writes: Writes::Anything,
             dtypes: Some(Cow::Borrowed(dtypes![F32 F16 BF16 I8 I16 I32 U8 U16])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda])),
             ranks: 1..=7,

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
 use super::profile::{Audience, Deliver, Intake, Parcel, Profile, Receiver, always_on_cpu};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::strided::Strided;
 use crate::python::values::arguments;
 use crate::python::values::errors::refusal;
@@ -20,7 +20,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("megenginelite"),
             strides: Strides::Contiguous,
             alignment: Some(1),
-            writes: true,
+            writes: Writes::Anything,
             // Its layouts can name float16, but its tensors cannot be made with it.
             dtypes: Some(Cow::Borrowed(dtypes![F32 I8 I16 I32 U8])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),

@@ -8,7 +8,7 @@ use pyo3::types::IntoPyDict;
 use super::profile::{
     Audience, Deliver, Intake, Parcel, Profile, Receiver, admit_all, always_on_cpu,
 };
-use crate::handover::{Sharing, Source};
+use crate::handover::{Sharing, Source, Writes};
 use crate::{DeviceKind, MAX_RANK, Strides, Target};
 
 pub(super) static PROFILE: Profile = Profile {
@@ -27,7 +27,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("mlx"),
             strides: Strides::NonNegative,
             alignment: Some(1),
-            writes: false,
+            writes: Writes::Never,
             // Its importer narrows float64 and complex128 without a word.
             dtypes: Some(Cow::Borrowed(
                 dtypes![F32 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64],

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyModule;
 
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule};
 use crate::python::values::errors::refusal;
 use crate::{Decision, Device, DeviceKind, MAX_RANK, Strides, Target, Tensor};
@@ -26,7 +26,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("mxnet"),
             strides: Strides::Contiguous,
             alignment: Some(1),
-            writes: true,
+            writes: Writes::Anything,
             dtypes: Some(Cow::Borrowed(dtypes![F32 F64 F16 BF16 BOOL I8 I32 I64 U8])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda])),
             ranks: 0..=MAX_RANK,

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, always_on_cpu};
 use crate::dtype::Lane;
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::Options;
 use crate::python::protocols::numpy::{self, Api};
 use crate::python::values::errors::refusal;
@@ -45,7 +45,7 @@ pub(crate) static RECEIVER: Receiver = Receiver {
         name: Cow::Borrowed("numpy"),
         strides: Strides::Any,
         alignment: None,
-        writes: false,
+        writes: Writes::Never,
         dtypes: Some(Cow::Borrowed(&DTYPES)),
         devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
         ranks: 0..=MAX_RANK,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 
 use super::profile::{Deliver, Intake, Parcel, Profile, Receiver};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule, dlpack};
 use crate::python::values::errors::refusal;
 use crate::{Decision, DeviceKind, MAX_RANK, Strides, Target};
@@ -37,7 +37,7 @@ const fn target(devices: &'static [DeviceKind]) -> Target {
         strides: Strides::Contiguous,
         alignment: Some(1),
         // A value can be bound as an output.
-        writes: true,
+        writes: Writes::Anything,
         dtypes: Some(Cow::Borrowed(dtypes![
             F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64
             F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU F4_E2M1FN I2 I4 U2 U4

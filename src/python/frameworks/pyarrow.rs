@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use super::profile::{
     Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all, always_on_cpu,
 };
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, arrow};
 use crate::python::values::errors::refusal;
 use crate::{DeviceKind, MAX_RANK, Strides, Target};
@@ -33,7 +33,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("pyarrow"),
             strides: Strides::NonNegative,
             alignment: Some(1),
-            writes: false,
+            writes: Writes::Never,
             dtypes: Some(Cow::Borrowed(dtypes![F32 F64 F16 I8 I16 I32 I64 U8 U16 U32 U64])),
             devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
             // It takes a 0-d tensor, and then crashes on comparing it.

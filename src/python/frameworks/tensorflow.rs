@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use super::immutable;
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule};
 use crate::python::values::errors::refusal;
 use crate::{Device, DeviceKind, MAX_RANK, Strides, Target};
@@ -38,7 +38,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("tensorflow"),
             strides: Strides::Contiguous,
             alignment: Some(64),
-            writes: false,
+            writes: Writes::Never,
             dtypes: Some(Cow::Borrowed(
                 dtypes![F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64 COMPLEX128],
             )),

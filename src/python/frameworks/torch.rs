@@ -15,7 +15,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::copy::Encoding;
 use crate::cuda::Stream;
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::libtorch::{Facts, LibTorch, Tensors};
 use crate::python::owner;
 use crate::python::protocols::exchange::ExchangeApi;
@@ -44,7 +44,7 @@ pub(super) static PROFILE: Profile = Profile {
             name: Cow::Borrowed("torch"),
             strides: Strides::NonNegative,
             alignment: Some(1),
-            writes: true,
+            writes: Writes::UnlessOverlapping,
             dtypes: Some(Cow::Borrowed(dtypes![
                 F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX32 COMPLEX64 COMPLEX128 BCOMPLEX32
                 F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU F4_E2M1FN_X2

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 
 use super::profile::{Deliver, Parcel, Profile, Receiver};
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::protocols::capsule;
 use crate::python::values::errors::refusal;
 use crate::{DType, Decision, MAX_RANK, Strides, Target};
@@ -30,7 +30,7 @@ const fn target(dtypes: Option<Cow<'static, [DType]>>) -> Target {
         name: Cow::Borrowed("tvm_ffi"),
         strides: Strides::Any,
         alignment: Some(1),
-        writes: true,
+        writes: Writes::UnlessOverlapping,
         dtypes,
         devices: None,
         ranks: 0..=MAX_RANK,

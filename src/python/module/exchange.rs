@@ -17,7 +17,7 @@ use crate::python::values::arguments::{self, Argument};
 use crate::python::values::errors::{raise, with_operation_name, wrong_type};
 use crate::python::values::streams;
 use crate::python::work::{into_plain_tensor, on_stream, order_export};
-use crate::storage::check_alignment;
+use crate::storage::Alignment;
 use crate::{CopyMode, Device, Request, Strides, Target};
 
 /// The tensor that `request` makes of `source`, which was taken from `x`.
@@ -144,7 +144,7 @@ pub(super) fn register(
         if !receive.is_callable() {
             return Err(wrong_type(&receive, "a function that receives the tensor"));
         }
-        check_alignment(alignment.max(0) as usize)?;
+        Alignment::new(alignment.max(0) as usize)?;
         let package: Delivery = match takes {
             "object" => |parcel| parcel.into_object(Audience::TrustedFramework),
             "capsule" => |parcel| capsule::versioned(parcel.py, parcel.tensor),
@@ -166,8 +166,10 @@ pub(super) fn register(
                 ));
             }
         };
-        let mut target =
-            Target { writes, ..Target::new(name).strides(strides).alignment(alignment as usize) };
+        let mut target = Target::new(name).strides(strides).alignment(alignment as usize);
+        if writes {
+            target = target.writes();
+        }
         if let Some(dtypes) = dtypes {
             target =
                 target.dtypes(dtypes.iter().map(arguments::dtype).collect::<PyResult<Vec<_>>>()?);

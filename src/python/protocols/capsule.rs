@@ -1,64 +1,49 @@
 //! Managed tensors in and out of capsules.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::ptr::{self, NonNull};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::PyCapsule;
 
-use crate::dlpack::{Dialect, delete_legacy, delete_versioned};
+use crate::dlpack::Managed;
 use crate::ffi::{
     DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DlpackFlags, VERSION,
 };
 use crate::python::owner::{self, keeping_exception};
 use crate::python::values::errors::{refusal, wrong_type};
-use crate::storage::{Block, Owner};
+use crate::storage::Owner;
 use crate::{DType, DeviceKind, Result, Tensor};
 
-/// What the two ABIs do differently. Each function needs a live managed tensor.
-pub(crate) trait Managed: Sized {
+/// The names of an ABI's capsules, before and after a consumer has taken the tensor.
+pub(crate) trait Named: Managed {
     const NAME: &'static CStr;
     const USED_NAME: &'static CStr;
-    const DELETE: unsafe fn(*mut c_void);
-    const RECLAIM: unsafe fn(NonNull<Self>) -> Option<Block>;
-
-    /// # Safety
-    /// `managed` must be live, and its data must stay so until `owner` is dropped.
-    unsafe fn adopt(managed: NonNull<Self>, owner: impl FnOnce() -> Owner) -> Result<Tensor>;
 }
 
-impl Managed for DLManagedTensorVersioned {
+impl Named for DLManagedTensorVersioned {
     const NAME: &'static CStr = c"dltensor_versioned";
     const USED_NAME: &'static CStr = c"used_dltensor_versioned";
-    const DELETE: unsafe fn(*mut c_void) = delete_versioned;
-    const RECLAIM: unsafe fn(NonNull<Self>) -> Option<Block> = Block::reclaim_versioned;
-
-    #[inline(always)]
-    unsafe fn adopt(managed: NonNull<Self>, owner: impl FnOnce() -> Owner) -> Result<Tensor> {
-        // SAFETY: the caller vouches for the struct and its data.
-        unsafe { Tensor::adopt_versioned(managed, owner, repair_strides) }
-    }
 }
 
-impl Managed for DLManagedTensor {
+impl Named for DLManagedTensor {
     const NAME: &'static CStr = c"dltensor";
     const USED_NAME: &'static CStr = c"used_dltensor";
-    const DELETE: unsafe fn(*mut c_void) = delete_legacy;
-    const RECLAIM: unsafe fn(NonNull<Self>) -> Option<Block> = Block::reclaim_legacy;
+}
 
-    #[inline(always)]
-    unsafe fn adopt(managed: NonNull<Self>, owner: impl FnOnce() -> Owner) -> Result<Tensor> {
-        // SAFETY: the caller vouches for the struct and its data. A refusal frees the original.
-        unsafe {
-            Tensor::adopt_repaired(
-                &managed.read().dl_tensor,
-                Dialect::Legacy,
-                owner,
-                repair_strides,
-            )
-        }
-    }
+/// Validates and wraps the contents of a Python producer's managed tensor.
+///
+/// # Safety
+/// `managed` must be live, and its data must stay so until `owner` is dropped.
+#[inline(always)]
+pub(crate) unsafe fn adopt<M: Managed>(
+    managed: NonNull<M>,
+    owner: impl FnOnce() -> Owner,
+) -> Result<Tensor> {
+    // SAFETY: the caller vouches for the struct and its data.
+    unsafe { Tensor::adopt_managed(managed, owner, repair_strides) }
 }
 
 /// Older CuPy divides a negative stride in bytes by the item size as if it were unsigned. No real
@@ -82,17 +67,17 @@ fn repair_strides(strides: &mut [isize], dtype: DType) {
 /// # Safety
 /// `managed` must be a live managed tensor that the caller gives up, also on failure.
 #[inline]
-pub(crate) unsafe fn wrap<M: Managed>(
+pub(crate) unsafe fn wrap<M: Named>(
     py: Python<'_>,
     managed: NonNull<M>,
 ) -> PyResult<Bound<'_, PyAny>> {
-    unsafe extern "C" fn delete_unless_used<M: Managed>(capsule: *mut ffi::PyObject) {
+    unsafe extern "C" fn delete_unless_used<M: Named>(capsule: *mut ffi::PyObject) {
         // SAFETY: Python calls this attached. While the capsule has its name, it owns the tensor.
         unsafe {
             let name = ffi::PyCapsule_GetName(capsule);
             if name == M::NAME.as_ptr() || !name.is_null() && CStr::from_ptr(name) == M::NAME {
                 let managed = ffi::PyCapsule_GetPointer(capsule, name);
-                keeping_exception(|| M::DELETE(managed));
+                keeping_exception(|| M::delete(managed));
             }
         }
     }
@@ -100,7 +85,7 @@ pub(crate) unsafe fn wrap<M: Managed>(
     // SAFETY: the name is static. Without a capsule, the tensor is still ours to delete.
     unsafe {
         let capsule = ffi::PyCapsule_New(managed, M::NAME.as_ptr(), Some(delete_unless_used::<M>));
-        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| M::DELETE(managed))
+        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| M::delete(managed))
     }
 }
 
@@ -118,7 +103,7 @@ unsafe fn hold<'py, M: Managed>(
     unsafe extern "C" fn delete<M: Managed>(holder: *mut ffi::PyObject) {
         // SAFETY: Python calls this attached, and the capsule owns both of its pointers.
         unsafe {
-            keeping_exception(|| M::DELETE(ffi::PyCapsule_GetPointer(holder, ptr::null())));
+            keeping_exception(|| M::delete(ffi::PyCapsule_GetPointer(holder, ptr::null())));
             ffi::Py_XDECREF(ffi::PyCapsule_GetContext(holder).cast());
         }
     }
@@ -127,7 +112,7 @@ unsafe fn hold<'py, M: Managed>(
     unsafe {
         let holder = ffi::PyCapsule_New(managed, ptr::null(), Some(delete::<M>));
         let holder =
-            Bound::from_owned_ptr_or_err(py, holder).inspect_err(|_| M::DELETE(managed))?;
+            Bound::from_owned_ptr_or_err(py, holder).inspect_err(|_| M::delete(managed))?;
         if let Some(producer) = producer {
             ffi::PyCapsule_SetContext(holder.as_ptr(), producer.clone().into_ptr().cast());
         }
@@ -148,11 +133,11 @@ pub(crate) unsafe fn take_over<M: Managed>(
 ) -> PyResult<Tensor> {
     // SAFETY: the caller gives `managed` up, and exactly one of the two arms takes it.
     unsafe {
-        match M::RECLAIM(managed) {
+        match M::reclaim(managed) {
             Some(ours) => Ok(Tensor::reclaimed(ours)),
             None => {
                 let holder = hold(py, managed, producer)?;
-                Ok(M::adopt(managed, || owner::holding(holder))?)
+                Ok(adopt(managed, || owner::holding(holder))?)
             }
         }
     }
@@ -183,89 +168,131 @@ pub(crate) fn legacy_with_old_bool(py: Python<'_>, tensor: Tensor) -> PyResult<B
     unsafe { wrap(py, tensor.into_legacy_with_old_bool()?) }
 }
 
-/// A capsule that has not been used, and what it holds. No Python code may run while this lives.
-pub(crate) struct Unused<'a, 'py> {
-    capsule: &'a Bound<'py, PyAny>,
-    managed: NonNull<c_void>,
-    is_versioned: bool,
+/// The managed tensor in a capsule that has not been used.
+#[derive(Clone, Copy)]
+enum Contents {
+    Versioned(NonNull<DLManagedTensorVersioned>),
+    Legacy(NonNull<DLManagedTensor>),
 }
 
+/// Gives `visit` the contents of `capsule`, which no other thread can take meanwhile. That holds
+/// only while this one stays attached, so `visit` must run no Python code.
 #[inline(always)]
-pub(crate) fn open<'a, 'py>(capsule: &'a Bound<'py, PyAny>) -> PyResult<Unused<'a, 'py>> {
+fn open<T>(capsule: &Bound<'_, PyAny>, visit: impl FnOnce(Contents) -> T) -> PyResult<T> {
     if !capsule.is_exact_instance_of::<PyCapsule>() {
         return Err(wrong_type(capsule, "an object whose __dlpack__ returns a capsule"));
     }
-    // SAFETY: it is a capsule, whose name is NULL or a C string.
-    let name = unsafe {
-        ffi::PyCapsule_GetName(capsule.as_ptr()).as_ref().map_or(c"", |name| CStr::from_ptr(name))
-    };
-    let is_versioned = name == DLManagedTensorVersioned::NAME;
-    if !is_versioned && name != DLManagedTensor::NAME {
-        return Err(if name.to_bytes().starts_with(DLManagedTensor::USED_NAME.to_bytes()) {
-            refusal("the capsule was already used, and can be consumed only once; export again")
-        } else {
-            refusal(format!(
-                "a capsule named {name:?} holds no DLPack tensor; pass a \"dltensor\" one"
-            ))
-        });
-    }
-    // SAFETY: it is a capsule of that name.
-    let managed = unsafe { ffi::PyCapsule_GetPointer(capsule.as_ptr(), name.as_ptr()) };
-    let managed = NonNull::new(managed).ok_or_else(|| PyErr::fetch(capsule.py()))?;
-    Ok(Unused { capsule, managed, is_versioned })
+    let visited = with_critical_section(
+        capsule,
+        #[inline(always)]
+        || {
+            // SAFETY: it is a capsule, whose name is NULL or a C string, and whose pointer is not NULL.
+            let (name, managed) = unsafe {
+                let name = ffi::PyCapsule_GetName(capsule.as_ptr());
+                let managed = ffi::PyCapsule_GetPointer(capsule.as_ptr(), name);
+                (if name.is_null() { c"" } else { CStr::from_ptr(name) }, NonNull::new(managed))
+            };
+            let contents = match managed {
+                Some(it) if name == DLManagedTensorVersioned::NAME => {
+                    Contents::Versioned(it.cast())
+                }
+                Some(it) if name == DLManagedTensor::NAME => Contents::Legacy(it.cast()),
+                _ => return Err(name.to_owned()),
+            };
+            Ok(visit(contents))
+        },
+    );
+    visited.map_err(|name| wrongly_named(&name))
 }
 
-/// Takes the tensor out of `capsule`. If it is invalid, its deleter has run by the time this fails.
+#[cold]
+fn wrongly_named(name: &CStr) -> PyErr {
+    if name.to_bytes().starts_with(DLManagedTensor::USED_NAME.to_bytes()) {
+        return refusal(
+            "the capsule was already used, and can be consumed only once; export again",
+        );
+    }
+    refusal(format!("a capsule named {name:?} holds no DLPack tensor; pass a \"dltensor\" one"))
+}
+
+impl Contents {
+    /// # Safety
+    /// The capsule must still be open.
+    #[inline(always)]
+    unsafe fn is_on_cpu(self) -> bool {
+        let is_cpu = |device: DLDevice| device.device_type == DLDeviceType(DeviceKind::Cpu as u32);
+        // SAFETY: the struct is live, and its version says where its fields are.
+        unsafe {
+            match self {
+                Self::Versioned(managed) => {
+                    (*managed.as_ptr()).version.major == VERSION.major
+                        && is_cpu((*managed.as_ptr()).dl_tensor.device)
+                }
+                Self::Legacy(managed) => is_cpu((*managed.as_ptr()).dl_tensor.device),
+            }
+        }
+    }
+
+    /// Renames `capsule`, which by the protocol makes the managed tensor ours.
+    ///
+    /// # Safety
+    /// These must be the contents of `capsule`, which must still be open.
+    #[inline(always)]
+    unsafe fn claim(self, capsule: &Bound<'_, PyAny>) -> Claimed {
+        let used = match self {
+            Self::Versioned(_) => DLManagedTensorVersioned::USED_NAME,
+            Self::Legacy(_) => DLManagedTensor::USED_NAME,
+        };
+        // SAFETY: the name is static. The call fails only for what is no valid capsule.
+        unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) };
+        Claimed(self)
+    }
+}
+
+/// A managed tensor that is ours, and leaks unless it is [taken](Self::take).
+#[must_use]
+pub(crate) struct Claimed(Contents);
+
+impl Claimed {
+    /// The tensor, which keeps `producer` alive too, and whether it is marked as a copy. If it is
+    /// invalid, its deleter has run by the time this fails.
+    #[inline(always)]
+    pub(crate) fn take(
+        self,
+        py: Python<'_>,
+        producer: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<(Tensor, bool)> {
+        // SAFETY: the managed tensor is live and ours, and a claim is taken once.
+        unsafe {
+            match self.0 {
+                Contents::Versioned(managed) => {
+                    let is_copied = is_flagged_as_copy(managed);
+                    Ok((take_over(py, managed, producer)?, is_copied))
+                }
+                Contents::Legacy(managed) => Ok((take_over(py, managed, producer)?, false)),
+            }
+        }
+    }
+}
+
+/// Makes the managed tensor in `capsule` ours. Of threads that race for it, all but one fail.
+#[inline(always)]
+pub(crate) fn claim(capsule: &Bound<'_, PyAny>) -> PyResult<Claimed> {
+    // SAFETY: the capsule is open.
+    open(capsule, |contents| unsafe { contents.claim(capsule) })
+}
+
+/// Like [`claim`], but leaves a tensor that is not on the CPU where it is.
+#[inline(always)]
+pub(crate) fn claim_if_on_cpu(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Claimed>> {
+    // SAFETY: the capsule is open.
+    open(capsule, |contents| unsafe { contents.is_on_cpu().then(|| contents.claim(capsule)) })
+}
+
+/// Takes the tensor out of `capsule`.
 #[inline]
 pub(crate) fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    Ok(open(capsule)?.consume(None)?.0)
-}
-
-impl Unused<'_, '_> {
-    #[inline(always)]
-    pub(crate) fn is_on_cpu(&self) -> bool {
-        let is_cpu = |device: DLDevice| device.device_type == DLDeviceType(DeviceKind::Cpu as u32);
-        let (versioned, legacy) = (
-            self.managed.cast::<DLManagedTensorVersioned>().as_ptr(),
-            self.managed.cast::<DLManagedTensor>().as_ptr(),
-        );
-        // SAFETY: the name says which struct the capsule holds, and the version where its fields are.
-        unsafe {
-            if self.is_versioned {
-                (*versioned).version.major == VERSION.major && is_cpu((*versioned).dl_tensor.device)
-            } else {
-                is_cpu((*legacy).dl_tensor.device)
-            }
-        }
-    }
-
-    /// Like [`consume`], keeping `producer` alive too. The flag says whether the tensor is marked as a
-    /// copy.
-    #[inline(always)]
-    pub(crate) fn consume(self, producer: Option<&Bound<'_, PyAny>>) -> PyResult<(Tensor, bool)> {
-        // SAFETY: the name says which struct the capsule holds.
-        unsafe {
-            if self.is_versioned {
-                let is_copied = is_flagged_as_copy(self.managed.cast());
-                Ok((self.take::<DLManagedTensorVersioned>(producer)?, is_copied))
-            } else {
-                Ok((self.take::<DLManagedTensor>(producer)?, false))
-            }
-        }
-    }
-
-    /// # Safety
-    /// The capsule must hold an `M`.
-    #[inline(always)]
-    unsafe fn take<M: Managed>(self, producer: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
-        // SAFETY: by the protocol, renaming the capsule makes its managed tensor ours.
-        unsafe {
-            if ffi::PyCapsule_SetName(self.capsule.as_ptr(), M::USED_NAME.as_ptr()) != 0 {
-                return Err(PyErr::fetch(self.capsule.py()));
-            }
-            take_over(self.capsule.py(), self.managed.cast::<M>(), producer)
-        }
-    }
+    Ok(claim(capsule)?.take(capsule.py(), None)?.0)
 }
 
 /// # Safety
@@ -286,14 +313,13 @@ pub(crate) unsafe fn is_flagged_as_copy(managed: NonNull<DLManagedTensorVersione
 /// The result's elements must not be touched, as whoever consumes the capsule may free them.
 #[cfg(feature = "extension")]
 pub(crate) unsafe fn peek(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    let Unused { managed, is_versioned, .. } = open(capsule)?;
     let holder = || owner::holding(capsule.clone());
-    // SAFETY: the name says which struct the capsule holds; the elements are the caller's concern.
-    Ok(unsafe {
-        if is_versioned {
-            DLManagedTensorVersioned::adopt(managed.cast(), holder)
-        } else {
-            DLManagedTensor::adopt(managed.cast(), holder)
+    // SAFETY: the struct is live while the capsule is open; the elements are the caller's concern.
+    let describe = |contents| unsafe {
+        match contents {
+            Contents::Versioned(managed) => adopt(managed, holder),
+            Contents::Legacy(managed) => adopt(managed, holder),
         }
-    }?)
+    };
+    Ok(open(capsule, describe)??)
 }

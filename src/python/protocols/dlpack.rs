@@ -9,7 +9,7 @@ use pyo3::types::IntoPyDict;
 
 use super::{Copies, Options, capsule, unless_copied};
 use crate::cuda::Stream;
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::values::errors::{copy_required, raise, refusal, wrong_type};
 use crate::python::values::nesting::Level;
 use crate::python::values::{arguments, streams};
@@ -56,10 +56,10 @@ pub(crate) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Sour
     // Asking for the device costs as much as the export, and only a GPU's stream depends on it.
     let early = (options.expects_cpu && options.stream.is_none()).then(|| call_plainly(object));
     if let Some(Ok(exported)) = &early
-        && let unused = capsule::open(exported)?
-        && unused.is_on_cpu()
+        && let Some(claimed) = capsule::claim_if_on_cpu(exported)?
     {
-        return Ok(source_of(unused.consume(options.holds_producer.then_some(object))?, None));
+        let producer = options.holds_producer.then_some(object);
+        return Ok(source_of(claimed.take(object.py(), producer)?, None));
     }
     Ok(call(object, options, Extra::Nothing(early))?.0)
 }
@@ -110,7 +110,7 @@ const MAX_VERSION: (u32, u32) = (ffi::VERSION.major, ffi::VERSION.minor);
 
 /// Calls `__dlpack__` with `max_version` alone, which is all that most calls pass.
 #[inline(always)]
-#[cfg(feature = "extension")]
+#[cfg(not(any(Py_LIMITED_API, PyPy)))]
 fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     use pyo3::IntoPyObjectExt;
     use pyo3::sync::PyOnceLock;
@@ -138,8 +138,8 @@ fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> 
     }
 }
 
-/// Other crates may build for a stable ABI that has no vectorcall.
-#[cfg(not(feature = "extension"))]
+/// Like the above, for builds that may have no vectorcall.
+#[cfg(any(Py_LIMITED_API, PyPy))]
 fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = object.py();
     let keywords = [(intern!(py, "max_version"), MAX_VERSION)].into_py_dict(py)?;
@@ -208,7 +208,7 @@ fn call<'py>(
             later.set_cause(py, Some(earlier));
         }
     }
-    let taken = capsule::open(&exported?)?.consume(holds_producer.then_some(object))?;
+    let taken = capsule::claim(&exported?)?.take(py, holds_producer.then_some(object))?;
     let stream = passed.flatten().filter(|_| taken.0.device().has_streams());
     let stream = stream.map(streams::from_number).transpose()?.flatten();
     Ok((source_of(taken, stream), took_all))
@@ -221,7 +221,7 @@ static LEGACY: Target = Target {
     name: Cow::Borrowed("a legacy DLPack consumer"),
     strides: Strides::Any,
     alignment: None,
-    writes: true,
+    writes: Writes::UnlessOverlapping,
     dtypes: None,
     devices: None,
     ranks: 0..=MAX_RANK,

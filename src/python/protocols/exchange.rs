@@ -10,17 +10,17 @@ use pyo3::exceptions::{PyMemoryError, PySystemError};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyType};
 
-use super::capsule::{self, Managed};
+use super::capsule;
 use super::dlpack::PRODUCER_COPIES;
 use crate::cuda::Stream;
-use crate::dlpack::Dialect;
+use crate::dlpack::{Dialect, Managed};
 use crate::ffi::{self, DLDevice, DLDeviceType, DLManagedTensorVersioned, DLTensor, DlpackFlags};
 use crate::handover::Source;
 use crate::layout::checked_size;
 use crate::python::values::errors::{raise, refusal};
 use crate::python::work::order_export;
 use crate::python::{owner, work_stream};
-use crate::storage::{Callback, Owner};
+use crate::storage::Owner;
 use crate::{DType, Device, DeviceKind, ErrorKind, Tensor};
 
 pub(crate) const ATTRIBUTE: &str = "__dlpack_c_exchange_api__";
@@ -194,11 +194,11 @@ impl ExchangeApi {
                 return Err(allocator_failed(error, dtype));
             };
             let holder = if frees_without_python {
-                Callback::new(managed.as_ptr().cast(), DLManagedTensorVersioned::DELETE)
+                Managed::deleting(managed)
             } else {
                 owner::callback_holding(capsule::wrap(py, managed)?)
             };
-            DLManagedTensorVersioned::adopt(managed, || Owner::Exclusive(holder))?
+            capsule::adopt(managed, || Owner::Exclusive(holder))?
         };
         let is_as_asked = (tensor.shape(), tensor.dtype(), tensor.device())
             == (shape, dtype, device)
@@ -321,7 +321,7 @@ unsafe extern "C" fn import<Class: Exchanged>(
             let managed = NonNull::new(managed)
                 .ok_or_else(|| refusal("the managed tensor is NULL; pass one"))?;
             owner::watch_for_exit(py)
-                .inspect_err(|_| DLManagedTensorVersioned::DELETE(managed.as_ptr().cast()))?;
+                .inspect_err(|_| DLManagedTensorVersioned::delete(managed.as_ptr().cast()))?;
             let tensor = capsule::take_over(py, managed, None)?;
             if tensor.device().has_streams() {
                 tensor.arrived_on(work_stream::join(&tensor)?)?;

@@ -9,6 +9,7 @@ use pyo3::types::{PyBool, PyComplex, PyEllipsis, PyFloat, PyInt, PyList, PySlice
 pub(crate) use super::dtype::parse as dtype;
 use super::errors::{raise, type_name, wrong_type};
 use crate::ffi::{DLDevice, DLDeviceType};
+use crate::handover::Wording;
 use crate::layout::{PerAxis, check_rank};
 use crate::{Complex, CopyMode, Device, Index, MAX_RANK, Request, Scalar};
 
@@ -34,6 +35,7 @@ pub(crate) fn copy_mode(copy: Option<bool>) -> CopyMode {
     }
 }
 
+/// What the keywords of these names ask for.
 #[inline(always)]
 pub(crate) fn request(
     to_dtype: Option<&Bound<'_, PyAny>>,
@@ -44,6 +46,7 @@ pub(crate) fn request(
         dtype: to_dtype.map(dtype).transpose()?,
         device: to_device.map(device).transpose()?,
         copy: copy_mode(copy),
+        wording: Wording::Keywords,
         ..Request::new()
     })
 }

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::storage::try_with_capacity;
+use crate::storage::require_room;
 use crate::{Complex, Element, MAX_RANK, Scalar, Tensor};
 
 /// How many Python objects are made or read between two looks for Ctrl-C.
@@ -56,10 +56,10 @@ fn nest<'py>(
             }
             let entry =
                 if inner.is_empty() { next(py, values) } else { nest(py, inner, values, made) }?;
-            // Other crates may build for the stable ABI, which has only the slower function.
-            #[cfg(feature = "extension")]
+            // The stable ABI has only the slower function.
+            #[cfg(not(any(Py_LIMITED_API, PyPy, GraalPy)))]
             ffi::PyList_SET_ITEM(list.as_ptr(), position, entry.into_ptr());
-            #[cfg(not(feature = "extension"))]
+            #[cfg(any(Py_LIMITED_API, PyPy, GraalPy))]
             ffi::PyList_SetItem(list.as_ptr(), position, entry.into_ptr());
         }
         ffi::PyObject_GC_Track(list.as_ptr().cast());
@@ -77,9 +77,7 @@ pub(crate) fn to_list<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'
         .iter()
         .take_while(|&&extent| extent > 0)
         .fold(1usize, |len, &extent| len.saturating_mul(extent));
-    if entries > SIGNAL_INTERVAL {
-        std::hint::black_box(try_with_capacity::<usize>(entries)?);
-    }
+    require_room(entries.saturating_mul(size_of::<*mut ffi::PyObject>()))?;
     macro_rules! try_as {
         ($($type:ty),*) => {$(
             if tensor.dtype() == <$type>::DTYPE && tensor.is_aligned_to(align_of::<$type>()) {

@@ -120,6 +120,13 @@ impl From<Error> for PyErr {
     #[cold]
     fn from(error: Error) -> Self {
         use ErrorKind::*;
+        // The package's own functions replace the message with this. A kernel's errors keep Rust's.
+        let cause = match error.kind() {
+            CopyRequired { reason } => {
+                format!("a copy is needed because {reason}; allow one by leaving out copy=False")
+            }
+            kind => kind.to_string(),
+        };
         let message = error.to_string();
         let exception = match error.kind() {
             CopyRequired { .. } => COPY_REQUIRED.with_message(message),
@@ -141,7 +148,7 @@ impl From<Error> for PyErr {
             | UnreachableDevice { .. } => PyBufferError::new_err(message),
             _ => PyValueError::new_err(message),
         };
-        marked(exception, error.kind().to_string())
+        marked(exception, cause)
     }
 }
 

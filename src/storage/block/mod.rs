@@ -74,6 +74,14 @@ impl Description {
         flags.set(DlpackFlags::IS_SUBBYTE_TYPE_PADDED, self.dtype.is_padded());
         flags
     }
+
+    /// What `flags` say of a tensor whose `DLTensor` has `dtype`: its data type, and whether it is
+    /// read-only.
+    #[inline(always)]
+    pub(crate) fn read_flags(flags: DlpackFlags, dtype: DType) -> (DType, bool) {
+        let is_padded = flags.contains(DlpackFlags::IS_SUBBYTE_TYPE_PADDED);
+        (if is_padded { dtype.padded() } else { dtype }, flags.contains(DlpackFlags::READ_ONLY))
+    }
 }
 
 /// One counted reference to a block.
@@ -315,21 +323,26 @@ impl Block {
     }
 }
 
-// MXNet may call a deleter on a copy of the struct, so the block is found through the context.
-#[inline(never)]
-unsafe extern "C" fn delete_versioned(managed: *mut DLManagedTensorVersioned) {
-    // SAFETY: the consumer passes what we exported, or a copy of it, once.
-    let context = unsafe { managed.as_ref() }.map(|managed| managed.manager_ctx);
+/// MXNet may call a deleter on a copy of the struct, so the block is found through the context.
+///
+/// # Safety
+/// `context` must be that of an export, whose reference the caller gives up.
+#[inline(always)]
+unsafe fn release_export(context: Option<*mut c_void>) {
     let block = context.and_then(NonNull::new).map(|header| Block(header.cast()));
     release::called_from_c(|| drop(block));
 }
 
 #[inline(never)]
+unsafe extern "C" fn delete_versioned(managed: *mut DLManagedTensorVersioned) {
+    // SAFETY: the consumer passes what we exported, or a copy of it, once.
+    unsafe { release_export(managed.as_ref().map(|managed| managed.manager_ctx)) }
+}
+
+#[inline(never)]
 unsafe extern "C" fn delete_legacy(managed: *mut DLManagedTensor) {
     // SAFETY: the consumer passes what we exported, or a copy of it, once.
-    let context = unsafe { managed.as_ref() }.map(|managed| managed.manager_ctx);
-    let block = context.and_then(NonNull::new).map(|header| Block(header.cast()));
-    release::called_from_c(|| drop(block));
+    unsafe { release_export(managed.as_ref().map(|managed| managed.manager_ctx)) }
 }
 
 impl Clone for Block {

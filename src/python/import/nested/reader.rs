@@ -17,7 +17,7 @@ use crate::python::protocols::numpy::{self, ScalarClass};
 use crate::python::values::arguments;
 use crate::python::values::elements::SIGNAL_INTERVAL;
 use crate::python::values::errors::{raise, wrong_type};
-use crate::storage::try_with_capacity;
+use crate::storage::require_room;
 use crate::{DType, DTypeKind, MAX_RANK, Scalar};
 
 fn is_plain_sequence(object: &Bound<'_, PyAny>) -> bool {
@@ -280,10 +280,7 @@ impl Outline {
         self.is_known = true;
         let entries: PerAxis<_> = self.shape.iter().map(|&extent| extent.max(1)).collect();
         let (_, nbytes) = checked_size(&entries, self.wanted.unwrap_or(first).padded())?;
-        if nbytes > SIGNAL_INTERVAL {
-            std::hint::black_box(try_with_capacity::<u8>(nbytes)?);
-        }
-        Ok(())
+        Ok(require_room(nbytes)?)
     }
 
     /// Meets a sequence of `extent` entries at `depth`.

@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use super::Declined;
 use super::column_type::{ColumnType, arrow_type_of};
 use super::structs;
-use crate::handover::Source;
+use crate::handover::{Source, Writes};
 use crate::python::values::errors::{raise, refusal};
 use crate::python::work::{carry_out, run_on, wait};
 use crate::storage::try_with_capacity;
@@ -23,7 +23,7 @@ static ARROW: Target = Target {
     name: Cow::Borrowed("Arrow"),
     strides: Strides::Contiguous,
     alignment: Some(1),
-    writes: false,
+    writes: Writes::Never,
     dtypes: None,
     devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
     ranks: 1..=MAX_RANK,

@@ -68,7 +68,10 @@ pub(crate) fn take(column: &Bound<'_, PyAny>, options: Options) -> Result<Source
 /// Fresh ones would take longer to fault in than to fill.
 fn allocate(column: &Bound<'_, PyAny>, shape: &[usize], dtype: DType) -> PyResult<Tensor> {
     let (_, nbytes) = checked_size(shape, dtype)?;
-    if column.get_type().module()? == "pyarrow.lib" && nbytes > 0 && dtype.lane().bits() >= 8 {
+    if column.get_type().module()? == "pyarrow.lib"
+        && nbytes > 0
+        && Contents::may_be_uninitialized(dtype)
+    {
         let memory = column.py().import("pyarrow")?.call_method1("allocate_buffer", (nbytes,))?;
         return Ok(buffer::bytes_of(&memory)?.reinterpret(shape, dtype)?);
     }

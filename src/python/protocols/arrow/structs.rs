@@ -14,6 +14,7 @@ use arrow_data::ffi::FFI_ArrowArray;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::PyCapsule;
 
 use super::malformed;
@@ -67,30 +68,32 @@ pub(super) fn wrap<S: Struct>(py: Python<'_>, value: S) -> PyResult<Bound<'_, Py
     }
 }
 
-/// The struct in a capsule, if nobody has moved it out.
-fn contents<S: Struct>(capsule: &Bound<'_, PyAny>) -> PyResult<NonNull<S>> {
+/// Gives `visit` the struct in a capsule if nobody has moved it out, as no other thread can meanwhile.
+fn open<S: Struct, T>(
+    capsule: &Bound<'_, PyAny>,
+    visit: impl FnOnce(NonNull<S>) -> T,
+) -> PyResult<T> {
     let name = S::NAME.to_string_lossy();
     let value = (capsule.cast::<PyCapsule>().ok())
         .and_then(|capsule| capsule.pointer_checked(Some(S::NAME)).ok())
         .ok_or_else(|| wrong_type(capsule, &format!("a capsule named \"{name}\"")))?
         .cast::<S>();
     // SAFETY: a capsule of this name holds such a struct.
-    if !value.is_aligned() || !unsafe { value.as_ref() }.is_live() {
-        return Err(refusal(format!("the {name} capsule has been used; export a new one")));
-    }
-    Ok(value)
+    let is_unused = || value.is_aligned() && unsafe { value.as_ref() }.is_live();
+    with_critical_section(capsule, || is_unused().then(|| visit(value)))
+        .ok_or_else(|| refusal(format!("the {name} capsule has been used; export a new one")))
 }
 
 /// Moves the struct out of a capsule, which then has nothing to release.
 pub(super) fn consume<S: Struct>(capsule: &Bound<'_, PyAny>) -> PyResult<S> {
     // SAFETY: Arrow's structs may be moved, if the old place is marked as released.
-    Ok(unsafe { contents::<S>(capsule)?.replace(S::released()) })
+    open(capsule, |value| unsafe { value.replace(S::released()) })
 }
 
 /// The schema in a capsule that stays its caller's.
 pub(super) fn peek<'a>(capsule: &'a Bound<'_, PyAny>) -> PyResult<&'a FFI_ArrowSchema> {
     // SAFETY: the capsule keeps the struct's memory.
-    Ok(unsafe { contents(capsule)?.as_ref() })
+    open(capsule, |schema| unsafe { schema.as_ref() })
 }
 
 // arrow-rs keeps the fields private, and its accessors panic at NULL or at bad text. So these are
@@ -152,7 +155,7 @@ impl Node<'_, '_> {
     ) -> Result<T, E> {
         let holder = wrap(py, array)?;
         // SAFETY: the capsule is ours alone, and outlives the node.
-        read(Node { array: unsafe { contents(&holder)?.as_ref() }, holder: &holder })
+        read(Node { array: open(&holder, |array| unsafe { array.as_ref() })?, holder: &holder })
     }
 
     pub(super) fn items(self) -> PyResult<Self> {
