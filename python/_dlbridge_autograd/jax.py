@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,8 +60,13 @@ def _is_traced(values: Sequence[Any]) -> bool:
     return any(isinstance(each, jax.core.Tracer) for each in values)
 
 
+def _has_value(x: Any) -> bool:
+    """A value that grad traces has one, unlike those of jit and vmap."""
+    return not isinstance(x, jax.core.Tracer) or x.to_concrete_value() is not None
+
+
 def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
-    if not all(map(jax.core.is_concrete, tensors)):
+    if not all(map(_has_value, tensors)):
         compiled, outline = _compiled(call, tensors)
         return compiled.call(*tensors), outline
     outlines: list[Outline] = []
@@ -146,9 +150,11 @@ def _in_callback(work: Callable[..., Tensors], like: Sequence[Any], *arguments: 
     return results
 
 
-# Outside jit, as under a bare vmap, every call would otherwise be compiled anew.
-_LATEST: "OrderedDict[object, _Compiled]" = OrderedDict()
-_MOST_KEPT = 32
+@functools.lru_cache(maxsize=32)
+def _place_for(_signature: object) -> list["_Compiled"]:
+    """Outside jit, as under a bare vmap, every call would otherwise be compiled anew. Threads that
+    race all use the first entry."""
+    return []
 
 
 def _compiled(
@@ -160,11 +166,10 @@ def _compiled(
     signature = staged.signature()
     if signature is None:
         return _Compiled(staged), staged.outline
-    compiled = _LATEST.pop(signature, None) or _Compiled(staged)
-    _LATEST[signature] = compiled
-    if len(_LATEST) > _MOST_KEPT:
-        _LATEST.popitem(last=False)
-    return compiled, staged.outline
+    kept = _place_for(signature)
+    if not kept:
+        kept.append(_Compiled(staged))
+    return kept[0], staged.outline
 
 
 class _Compiled:

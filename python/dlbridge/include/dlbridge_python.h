@@ -10,17 +10,24 @@
 
 #include <Python.h>
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "dlbridge.h"
 
-/* One definition for the whole extension, which no other library sees. */
+/* DLB_ONCE is one definition for the whole extension, which no other library sees. DLB_LOAD reads a
+ * pointer that another thread may be setting, and DLB_SET_ONCE sets it if it is still NULL. */
 #ifdef _MSC_VER
+#include <intrin.h>
 #define DLB_ONCE __inline
 #define DLB_ONCE_DATA __declspec(selectany)
+#define DLB_LOAD(place) _InterlockedCompareExchangePointer(place, NULL, NULL)
+#define DLB_SET_ONCE(place, value) (_InterlockedCompareExchangePointer(place, value, NULL) == NULL)
 #else
 #define DLB_ONCE __attribute__((weak, visibility("hidden")))
 #define DLB_ONCE_DATA DLB_ONCE
+#define DLB_LOAD(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+#define DLB_SET_ONCE(place, value) __sync_bool_compare_and_swap(place, NULL, value)
 #endif
 
 #ifdef __cplusplus
@@ -195,19 +202,18 @@ DLB_ONCE PyObject *dlb_raise(int status, const char *message);
 #define DLB_TYPE_TEXT const char *
 #define DLB_TYPE_HANDLE dlb_tensor *
 #define DLB_TYPE_OBJECT PyObject *
-#define DLB_CALL_STATUS(call) return dlb_is_ready() ? call : DLB_ERROR_PYTHON
-#define DLB_CALL_NOTHING(call) if (dlb_is_ready()) call
-#define DLB_CALL_TEXT(call) return dlb_is_ready() ? call : "the dlbridge package cannot be imported"
-#define DLB_CALL_HANDLE(call) return dlb_is_ready() ? call : NULL
+#define DLB_CALL_STATUS(call) return table ? call : DLB_ERROR_PYTHON
+#define DLB_CALL_NOTHING(call) if (table) call
+#define DLB_CALL_TEXT(call) return table ? call : "the dlbridge package cannot be imported"
+#define DLB_CALL_HANDLE(call) return table ? call : NULL
 #define DLB_CALL_OBJECT DLB_CALL_HANDLE
 
 #define DLB_MEMBER(kind, name, parameters, arguments) DLB_TYPE_##kind (*name) parameters;
-struct dlb_table { int is_filled; DLB_FUNCTIONS(DLB_MEMBER) };
+struct dlb_table { DLB_FUNCTIONS(DLB_MEMBER) };
 #undef DLB_MEMBER
 
-#define DLB_NULL(kind, name, parameters, arguments) , NULL
-DLB_ONCE_DATA struct dlb_table dlb_package = {0 DLB_FUNCTIONS(DLB_NULL)};
-#undef DLB_NULL
+/* NULL until the whole struct dlb_table is ready, as threads may race for the first call. */
+DLB_ONCE_DATA void *dlb_functions = NULL;
 
 /* The package's table ends with a NULL name, and only ever gains entries. */
 struct dlb_entry {
@@ -223,31 +229,42 @@ static inline const struct dlb_entry *dlb_find(const struct dlb_entry *entry, co
 }
 
 DLB_ONCE int dlb_import_python(void) {
-    const struct dlb_entry *table, *entry;
-    if (dlb_package.is_filled) return DLB_OK;
-    table = (const struct dlb_entry *)PyCapsule_Import("dlbridge._native._C_API", 0);
-    if (!table) return DLB_ERROR_PYTHON;
+    const struct dlb_entry *entries, *entry;
+    struct dlb_table found;
+    void *kept;
+    if (DLB_LOAD(&dlb_functions)) return DLB_OK;
+    entries = (const struct dlb_entry *)PyCapsule_Import("dlbridge._native._C_API", 0);
+    if (!entries) return DLB_ERROR_PYTHON;
 #define DLB_FILL(kind, name, parameters, arguments) \
-    if (!(entry = dlb_find(table, #name))) return DLB_ERROR_PYTHON; \
-    dlb_package.name = (DLB_TYPE_##kind (*) parameters)entry->function;
+    if (!(entry = dlb_find(entries, #name))) return DLB_ERROR_PYTHON; \
+    found.name = (DLB_TYPE_##kind (*) parameters)entry->function;
     DLB_FUNCTIONS(DLB_FILL)
 #undef DLB_FILL
-    dlb_package.is_filled = 1;
+    if (!(kept = malloc(sizeof found))) {
+        PyErr_NoMemory();
+        return DLB_ERROR_PYTHON;
+    }
+    if (!DLB_SET_ONCE(&dlb_functions, memcpy(kept, &found, sizeof found))) free(kept);
     return DLB_OK;
 }
 
 /* An extension that has forgotten dlb_import_python gets it at its first call. */
-static inline int dlb_is_ready(void) {
-    if (!dlb_package.is_filled) {
+static inline const struct dlb_table *dlb_table_if_ready(void) {
+    void *table = DLB_LOAD(&dlb_functions);
+    if (!table) {
         PyGILState_STATE state = PyGILState_Ensure();
         if (!PyErr_Occurred()) dlb_import_python();
         PyGILState_Release(state);
+        table = DLB_LOAD(&dlb_functions);
     }
-    return dlb_package.is_filled;
+    return (const struct dlb_table *)table;
 }
 
 #define DLB_FORWARD(kind, name, parameters, arguments) \
-    DLB_ONCE DLB_TYPE_##kind name parameters { DLB_CALL_##kind(dlb_package.name arguments); }
+    DLB_ONCE DLB_TYPE_##kind name parameters { \
+        const struct dlb_table *table = dlb_table_if_ready(); \
+        DLB_CALL_##kind(table->name arguments); \
+    }
 DLB_FUNCTIONS(DLB_FORWARD)
 #undef DLB_FORWARD
 
