@@ -6,6 +6,7 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,31 @@ def eventually(condition):
         gc.collect()
         time.sleep(0.01)
     return False
+
+
+def race(work, items, in_step=True):
+    """Each thread's results for all items. `work` is one function for two threads, or one for each.
+    Threads that are in step spin until all have come to an item, as waking would take too long."""
+    roles = [work, work] if callable(work) else work
+    reached = [0] * len(roles)
+    # With a GIL, spinning would only keep the other thread from getting there.
+    spins = in_step and not getattr(sys, "_is_gil_enabled", lambda: True)()
+
+    def run(thread):
+        results = []
+        try:
+            for at, item in enumerate(items):
+                reached[thread] = at
+                for _ in range(1000 if spins else 0):
+                    if min(reached) >= at:
+                        break
+                results.append(roles[thread](item))
+        finally:
+            reached[thread] = len(items)
+        return results
+
+    with ThreadPoolExecutor(len(roles)) as pool:
+        return list(pool.map(run, range(len(roles))))
 
 
 def releases_the_gil(operation):

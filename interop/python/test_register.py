@@ -102,3 +102,11 @@ def test_explain_moves_no_data():
     explanation = dlbridge.explain(too_large_to_copy, "numpy", dtype="float64")
     assert explanation.copies
     assert "float32 to float64" in explanation.reason
+
+
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_target_that_writes_gets_no_broadcast(writes):
+    dlbridge.register("mine", unchanged, strides="any", writes=writes)
+    repeated = dlbridge.zeros(3).broadcast_to((2, 3))
+    assert dlbridge.convert(repeated, "mine").strides == ((3, 1) if writes else (0, 1))
+    assert ("elements overlap" in dlbridge.explain(repeated, "mine").reason) == writes

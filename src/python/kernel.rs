@@ -162,7 +162,7 @@ pub(super) fn allocate(
     let Placement { dtype, device, .. } = placement;
     let stream = caller.map(Caller::stream).transpose()?;
     let on_stream = CallerStream::new(stream);
-    // One that speaks for a single array would keep it alive.
+    // A lender that speaks for a single array would keep that array alive with the result.
     let lender = caller
         .and_then(|caller| caller.lender.as_ref())
         .filter(|lender| lender.framework().is_some());

@@ -132,7 +132,7 @@ fn table() -> Option<&'static Table> {
     unsafe { TABLE.load(Ordering::Acquire).as_ref() }
 }
 
-/// Also for a forked child, which has neither the threads that held claims nor one that held the lock.
+/// Starts an empty table. So does a forked child, which lacks the threads that held claims or the lock.
 #[pyfunction]
 fn start_table() {
     let number = table().map_or(NonZeroU32::MIN, |old| old.number.saturating_add(1));

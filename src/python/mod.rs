@@ -4,6 +4,7 @@
 //! those that are declared before it.
 
 mod daemon;
+mod libtorch;
 mod siblings;
 
 mod values;
@@ -17,7 +18,6 @@ mod protocols;
 mod frameworks;
 
 mod leases;
-mod libtorch;
 mod object;
 
 mod import;

@@ -51,7 +51,7 @@ fn as_meant<'py>(number: &Bound<'py, PyAny>, dtype: DType) -> PyResult<Bound<'py
         (Ok(Some(Scalar::Complex(value))), DTypeKind::Complex) => Tensor::from_array(value),
         _ => return Ok(number.clone()),
     };
-    // A type too narrow to come near has only another number to offer.
+    // A number far outside the type would round to one that was not meant, such as infinity or 0.
     let nearest = exact.astype(dtype.with_lanes(1)?)?;
     let tolerance = crate::Tolerance { rtol: 0.25, atol: 0.0, equal_nan: false };
     if nearest.allclose(&exact, tolerance)? {

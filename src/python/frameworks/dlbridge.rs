@@ -32,7 +32,7 @@ pub(crate) static RECEIVER: Receiver = Receiver {
     deliver: Deliver::ByProtocol(|parcel| parcel.into_object(Audience::User)),
 };
 
-/// The tensor passes it on to its own origin. Those of the first release cannot.
+/// The tensor tells its own origin of the write. Those of the first release have no method for that.
 fn note_write(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
     let method = tensor.getattr_opt(intern!(tensor.py(), "_note_write"))?;
     method.map_or(Ok(()), |method| method.call0().map(drop))

@@ -19,7 +19,7 @@ pub(super) static PROFILE: Profile = Profile {
     package: "jax",
     sources: &[
         ("Array", Intake::With(take)),
-        // Its `__name__` where it is defined in C++.
+        // The `__name__` of the same class, in versions that define it in C++.
         ("jaxlib._jax.Array", Intake::With(take)),
         (
             "PRNGKeyArray",
@@ -55,7 +55,7 @@ fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult
     {
         return immutable::source(array.py(), source.tensor);
     }
-    // It would hand -1 to the driver as a stream.
+    // JAX's export would hand -1 to the driver as a stream.
     let stream = options.stream.filter(|&stream| stream != streams::UNORDERED);
     match origin.take_by_dlpack(array, Options { stream, ..Options::default() }) {
         Ok(source) if !source.dtype().is_packed() => immutable::source(array.py(), source.tensor),

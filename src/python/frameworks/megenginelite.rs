@@ -78,12 +78,12 @@ fn new_lite<'py>(
 }
 
 fn admit(_: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<()> {
-    match source.tensor.is_empty() {
-        true => {
-            Err(refusal("megenginelite cannot hold an empty tensor; pass one that has elements"))
-        }
-        false => Ok(()),
+    if source.tensor.is_empty() {
+        return Err(refusal(
+            "megenginelite cannot hold an empty tensor; pass one that has elements",
+        ));
     }
+    Ok(())
 }
 
 fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -97,11 +97,10 @@ fn wants_numpy_style(py: Python<'_>, like: Option<&Bound<'_, PyAny>>) -> PyResul
 
 fn deliver<'py>(Parcel { py, tensor, like, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     // Its oneDNN operators fail on a NULL address, even if there are no elements.
-    let tensor = match tensor.data_ptr().is_null() && tensor.device() == Device::CPU {
-        true => Tensor::zeros(&[1], tensor.dtype())?
-            .broadcast_to(tensor.shape())?
-            .with_canonical_strides(),
-        false => tensor,
+    let tensor = if tensor.data_ptr().is_null() && tensor.device() == Device::CPU {
+        Tensor::zeros(&[1], tensor.dtype())?.broadcast_to(tensor.shape())?.with_canonical_strides()
+    } else {
+        tensor
     };
     let array = py
         .import("mxnet.ndarray")?

@@ -55,7 +55,7 @@ fn by_arrow(column: &Bound<'_, PyAny>, options: Options) -> PyResult<Option<Sour
     match arrow::take(&array.call_method0("__arrow_array__")?, options) {
         Ok(source) => Ok(Some(source)),
         Err(Declined::Type { .. }) => Ok(None),
-        // Among plain numbers, pandas has NaN for them.
+        // In a column of plain numbers, `__array__` writes a null as NaN.
         Err(Declined::Nulls) if dtype.getattr("kind")?.ne("O")? => Ok(None),
         Err(Declined::Nulls) => {
             Err(refusal("DLPack cannot describe lists with nulls; drop or fill those rows first"))

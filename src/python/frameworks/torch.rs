@@ -352,7 +352,7 @@ fn take_refused(
                 )?;
                 return Ok(take_instead(zeros)?.copied("torch's lazy zeros have no memory"));
             }
-            // Older versions notice this themselves, but name no remedy.
+            // Older versions refuse a tensor that reaches outside its storage, but name no remedy.
             None if says("numel")?
                 && last_element(object)? >= object.call_method0("untyped_storage")?.len()? =>
             {
@@ -395,7 +395,7 @@ fn bits_for(py: Python<'_>, dtype: DType) -> Option<DType> {
         .find(|bits| is_old && !is_in_every_version(dtype) && bits.bits() == dtype.bits())
 }
 
-/// Older versions lack the newer dtypes.
+/// Refuses a data type that the installed torch is too old to have.
 fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
     let dtype = decision.dtype();
     if is_in_every_version(dtype) || py.import("torch")?.hasattr(dtype.to_string())? {

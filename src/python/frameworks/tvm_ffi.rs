@@ -38,10 +38,10 @@ const fn target(dtypes: Option<Cow<'static, [DType]>>) -> Target {
 }
 
 fn admit(_: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
-    match decision.dtype().is_padded() {
-        true => Err(refusal("tvm_ffi would misread padded elements as packed; pack them first")),
-        false => Ok(()),
+    if decision.dtype().is_padded() {
+        return Err(refusal("tvm_ffi would misread padded elements as packed; pack them first"));
     }
+    Ok(())
 }
 
 fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {

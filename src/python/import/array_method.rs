@@ -42,7 +42,7 @@ fn call(object: &Bound<'_, PyAny>, wanted: Option<DType>, must_share: bool) -> P
 
     let wanted = wanted.filter(|&dtype| typestr::format_of(dtype).is_some());
     let mut array = match wanted.filter(|&dtype| casts_alike(object, dtype)).map(ask_for) {
-        // The oldest take no arguments at all.
+        // The oldest `__array__` methods take no arguments at all.
         Some(Err(error)) if error.is_instance_of::<PyTypeError>(py) => plainly()?,
         Some(array) => array?,
         None => plainly()?,
@@ -54,7 +54,7 @@ fn call(object: &Bound<'_, PyAny>, wanted: Option<DType>, must_share: bool) -> P
     if array.get_type().is(object.get_type()) {
         return Err(wrong_type(&array, "an object whose __array__ returns an array"));
     }
-    // Some copy whatever they are told.
+    // Some objects copy even under `copy=False`, which an array that nobody else holds gives away.
     let is_numpy = matches!(Origin::of(&array)?.intake, Some(Intake::NumPy));
     let is_copy = is_numpy && numpy::Api::get(py)?.is_sole_holder(&array);
     let source = producer(&array, Options::default())?;
@@ -72,7 +72,7 @@ pub(super) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Sour
         }
         Err(error) => error,
     };
-    // It is older than the keyword.
+    // A method from before NumPy 2 has no `copy` keyword.
     if error.is_instance_of::<PyTypeError>(py) {
         let mut source = unless_copied(plainly()?, COPIES, plainly);
         if source.sharing == Sharing::Borrowed {
@@ -80,7 +80,7 @@ pub(super) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Sour
         }
         return Ok(source);
     }
-    // NumPy asks for the first of these, and polars raises the second.
+    // To refuse `copy=False`, NumPy asks for a `ValueError`, and polars raises a `RuntimeError`.
     let is_refusal = error.is_instance_of::<PyValueError>(py)
         || error.is_instance_of::<PyRuntimeError>(py)
         || error.is_instance_of::<PyBufferError>(py);

@@ -101,7 +101,7 @@ fn take<T: From<Source>>(
         {
             match origin.take_by_dlpack(object, options) {
                 Ok(source) => source,
-                // Others of its type had the method.
+                // Other objects of its type have had `__dlpack__`, so this one was not asked first.
                 Err(error)
                     if error.is_instance_of::<PyAttributeError>(object.py())
                         && origin.exporter().is_none()

@@ -87,7 +87,7 @@ fn take_knowing_of_copies(object: &Bound<'_, PyAny>, options: Options) -> PyResu
             _ => Ok(source.copied(PRODUCER_COPIES)),
         };
     }
-    // These may refuse to share, or only refuse the keyword.
+    // With these errors, a producer may be refusing to share, or only refusing the keyword.
     if error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyNotImplementedError>(py)
     {
         return Ok(unless_copied(plainly()?, PRODUCER_COPIES, plainly));

@@ -4,11 +4,11 @@ pub(super) mod capsule;
 pub(super) mod strided;
 
 pub(super) mod buffer;
-pub(super) mod exchange;
+pub(super) mod dlpack;
 pub(super) mod numpy;
 
 pub(super) mod arrow;
-pub(super) mod dlpack;
+pub(super) mod exchange;
 pub(super) mod interface;
 
 use pyo3::PyResult;
@@ -65,7 +65,7 @@ pub(super) fn unless_copied(
 ) -> Source {
     let is_open = matches!(source.sharing, Sharing::Borrowed | Sharing::Unsure(_))
         && !source.tensor.is_empty();
-    // What can be taken only once has given itself away.
+    // A source that cannot be taken a second time has given its own memory away.
     let differs = || again().is_ok_and(|again| again.tensor.data_ptr() != source.tensor.data_ptr());
     if is_open && differs() { source.copied(reason) } else { source }
 }

@@ -55,11 +55,10 @@ pub(crate) fn request(
 #[inline(always)]
 pub(crate) fn integer(object: &Bound<'_, PyAny>) -> PyResult<isize> {
     object.extract().map_err(|error: PyErr| {
-        match error.is_instance_of::<PyOverflowError>(object.py()) {
-            true => raise::<PyValueError>(
-                "an extent or axis does not fit in 64 bits; use a smaller one",
-            ),
-            false => wrong_type(object, "integers for extents and axes"),
+        if error.is_instance_of::<PyOverflowError>(object.py()) {
+            raise::<PyValueError>("an extent or axis does not fit in 64 bits; use a smaller one")
+        } else {
+            wrong_type(object, "integers for extents and axes")
         }
     })
 }

@@ -131,7 +131,7 @@ impl From<Error> for PyErr {
         let exception = match error.kind() {
             CopyRequired { .. } => COPY_REQUIRED.with_message(message),
             CudaUnavailable { .. } | Cuda { .. } => CUDA.with_message(message),
-            // Unmarked, because its message is not its only argument.
+            // Not marked for renaming, which would replace its errno along with its message.
             Os { code, .. } => return PyOSError::new_err((*code, message)),
             AxisOutOfRange { .. } => BAD_AXIS.with_message(message),
             OutOfMemory { .. } => PyMemoryError::new_err(message),

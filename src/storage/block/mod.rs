@@ -242,6 +242,7 @@ impl Block {
     }
 
     /// The data's owner, if it is a `T`.
+    #[cfg(target_os = "linux")]
     pub(crate) fn typed_owner<T: 'static>(&self) -> Option<&T> {
         match &self.root().header().owner {
             Owner::Typed { value, .. } => value.downcast_ref(),

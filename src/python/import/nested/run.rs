@@ -37,7 +37,7 @@ impl<'py> Run<'py> {
         }
         let kind = match () {
             _ if first.is_exact_instance_of::<PyFloat>() => Some(Kind::Float),
-            // One that is no `int64` says nothing of the data type of those that are.
+            // An integer beyond `int64` says nothing of the data type of those that follow it.
             _ if first.is_exact_instance_of::<PyInt>() => {
                 Some(Kind::Int).filter(|_| dtype == DType::I64)
             }
