@@ -85,6 +85,16 @@ pub(crate) fn from_pool(
 
 impl Tensor {
     /// Like [`zeros`](Self::zeros), on a CUDA device or in [pinned](Device::PINNED) memory as well.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{DType, Device, Tensor};
+    /// let tensor = Tensor::zeros_on(&[2], DType::I32, Device::cuda(0))?;
+    /// assert_eq!(tensor.to_vec::<i32>()?, [0, 0]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`zeros`](Self::zeros), or if the device is missing or of another kind.
     pub fn zeros_on(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
         during("zeros_on", || Placement::new(dtype, device).allocate(shape, Contents::Zeros))
     }

@@ -30,11 +30,22 @@ struct Failure {
 
 impl Error {
     /// The name of the operation that failed.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([1, 2]).reshape(&[3]).unwrap_err().operation(), "reshape");
+    /// ```
     pub fn operation(&self) -> &'static str {
         self.0.operation
     }
 
     /// Why it failed.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, ErrorKind, Tensor};
+    /// let error = Tensor::from_array([1u8]).to_vec::<f32>().unwrap_err();
+    /// assert!(matches!(error.kind(), ErrorKind::DTypeMismatch { found: DType::U8, .. }));
+    /// ```
     pub fn kind(&self) -> &ErrorKind {
         &self.0.kind
     }

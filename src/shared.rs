@@ -29,6 +29,15 @@ impl Tensor {
     /// Another process gets the same pages through [`shared_fd`](Self::shared_fd), or by being
     /// forked. Since one may have them, writing takes [`assume_exclusive`](Self::assume_exclusive).
     ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let shared = Tensor::zeros_shared(&[2], DType::I32)?;
+    /// // SAFETY: no other process or handle has the memory yet.
+    /// unsafe { shared.assume_exclusive() }?.set(&[1], 7)?;
+    /// assert_eq!(shared.as_slice::<i32>()?, [0, 7]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the memory cannot be had, or the process has no file descriptor left.
     pub fn zeros_shared(shape: &[usize], dtype: DType) -> Result<Self> {
@@ -39,6 +48,16 @@ impl Tensor {
     }
 
     /// This tensor if it is in shared memory, and otherwise a contiguous copy there. Linux only.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let shared = Tensor::from_array([1, 2]).share_memory()?;
+    /// assert_eq!(shared.share_memory()?.data_ptr(), shared.data_ptr());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`zeros_shared`](Self::zeros_shared) and [`copy`](Self::copy).
     pub fn share_memory(&self) -> Result<Self> {
         during("share_memory", || {
             if self.is_shared() {
@@ -53,6 +72,13 @@ impl Tensor {
     }
 
     /// Whether the tensor was made in shared memory, or is a view of one that was.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let shared = Tensor::zeros_shared(&[2, 2], DType::U8)?;
+    /// assert!(shared.transposed().is_shared() && !shared.copy()?.is_shared());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn is_shared(&self) -> bool {
         self.block.typed_owner::<Segment>().is_some()
     }
@@ -84,6 +110,17 @@ impl Tensor {
     }
 
     /// Maps the memory of `fd`, and views the tensor whose first element is `offset` bytes into it.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor, TensorSpec};
+    /// # let sent = Tensor::from_array([1, 2, 3, 4]).share_memory()?;
+    /// # let fd = unsafe { sent.shared_fd() }.unwrap().0.try_clone_to_owned()?;
+    /// let spec = TensorSpec::new(&[2], DType::I32)?; // `fd` holds 1, 2, 3 and 4.
+    /// // SAFETY: the sender no longer writes the memory.
+    /// let evens = unsafe { Tensor::from_shared_fd(fd, 4, &spec, &[2], true) }?;
+    /// assert_eq!(evens.to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Safety
     /// No process may write the elements while Rust reads them or holds a slice of them.

@@ -131,6 +131,15 @@ impl Tensor {
     /// of it contiguously. Otherwise, and for `bool`, gives back the tensor.
     ///
     /// The slice's stream waits for the tensor's pending work.
+    ///
+    /// ```no_run
+    /// # use dlbridge::Tensor;
+    /// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+    /// let tensor = Tensor::from_cuda_slice(stream.clone_htod(&[1f32, 2.])?, &[2])?;
+    /// let slice = tensor.try_into_cuda_slice::<f32>().expect("it is the only handle");
+    /// assert_eq!(stream.clone_dtoh(&slice)?, [1., 2.]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn try_into_cuda_slice<T: Element>(mut self) -> Result<CudaSlice<T>, Self> {
         let (len, suits) = (self.len(), self.require_cudarc_elements::<T>().is_ok());
         let Some(place) = self.sole_cuda_slice::<T>().filter(|_| suits) else { return Err(self) };
@@ -158,6 +167,15 @@ impl Tensor {
     ///
     /// `stream` first waits for the tensor's pending work, and what `work` queues on it becomes
     /// pending in turn. The host waits for neither.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor};
+    /// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+    /// let tensor = Tensor::from_array([1f32, 2.]).to(Device::cuda(0))?;
+    /// let values = tensor.with_cuda_view(&stream, |view| stream.clone_dtoh::<f32, _>(&view))??;
+    /// assert_eq!(values, [1., 2.]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     /// If `T` is not the data type or is `bool`, the tensor is not contiguous and aligned on the
@@ -214,6 +232,19 @@ impl Tensor {
 
 impl TensorMut<'_> {
     /// Like [`Tensor::with_cuda_view`], for work that writes.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor};
+    /// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+    /// let mut tensor = Tensor::from_array([1u8, 2]).to(Device::cuda(0))?;
+    /// let mut writer = tensor.get_mut()?;
+    /// writer.with_cuda_view_mut::<u8, _>(&stream, |mut view| stream.memset_zeros(&mut view))??;
+    /// assert_eq!(tensor.to_vec::<u8>()?, [0, 0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Tensor::with_cuda_view`].
     pub fn with_cuda_view_mut<T: Element, R>(
         &mut self,
         stream: &Arc<CudaStream>,
@@ -226,6 +257,14 @@ impl TensorMut<'_> {
 impl Stream {
     /// Like [`scope`](Self::scope), on a cudarc stream.
     ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor, cuda::Stream};
+    /// let stream = cudarc::driver::CudaContext::new(0)?.new_stream()?;
+    /// let on_gpu = Stream::scope_cudarc(&stream, || Tensor::from_array([1]).to(Device::cuda(0)))?;
+    /// assert_eq!(on_gpu.to_vec::<i32>()?, [1]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
     /// # Errors
     /// If the stream is not in a primary context, or `work` fails.
     pub fn scope_cudarc<R>(stream: &CudaStream, work: impl FnOnce() -> Result<R>) -> Result<R> {
@@ -233,6 +272,15 @@ impl Stream {
     }
 
     /// The same stream as dlbridge names it.
+    ///
+    /// ```no_run
+    /// # use dlbridge::cuda::Stream;
+    /// let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
+    /// // SAFETY: the stream is in a primary context, and outlives `ours`.
+    /// let ours = unsafe { Stream::from_cudarc(&theirs) };
+    /// assert_eq!(ours.as_raw(), theirs.cu_stream().cast());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Safety
     /// As for [`from_raw`](Self::from_raw): the result does not keep `stream` alive.
@@ -242,6 +290,15 @@ impl Stream {
     }
 
     /// The same stream as cudarc names it. cudarc will not destroy it.
+    ///
+    /// ```no_run
+    /// # use dlbridge::cuda::Stream;
+    /// let context = cudarc::driver::CudaContext::new(0)?;
+    /// // SAFETY: every context has a legacy stream, for as long as it exists.
+    /// let stream = unsafe { Stream::LEGACY.to_cudarc(&context) };
+    /// assert_eq!(stream.alloc_zeros::<f32>(4)?.len(), 4);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Safety
     /// The stream must belong to `context`, and outlive the result and the slices allocated on it.

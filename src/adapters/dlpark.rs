@@ -21,6 +21,9 @@ impl Tensor {
     /// # Safety
     /// A `Managed` promises nothing about its data. The elements must be initialised and last until
     /// the deleter runs, and nobody may write them while Rust reads them.
+    ///
+    /// # Errors
+    /// As for [`from_dlpack`](Self::from_dlpack).
     pub unsafe fn from_dlpark(managed: versioned::Dlpack) -> Result<Self> {
         // SAFETY: `managed` owned a live struct, and the caller vouches for the data.
         during("from_dlpark", || unsafe { Self::from_dlpack(managed.into_raw()) })
@@ -28,8 +31,19 @@ impl Tensor {
 
     /// Like [`from_dlpark`](Self::from_dlpark), for the ABI before DLPack 1.0.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let managed = dlpark::legacy::Dlpack::try_from(Tensor::from_array([1u8, 2]))?;
+    /// // SAFETY: the elements are those of a tensor that nothing writes.
+    /// assert_eq!(unsafe { Tensor::from_dlpark_legacy(managed) }?.as_slice::<u8>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for that function.
+    ///
+    /// # Errors
+    /// As for [`from_dlpack`](Self::from_dlpack).
     pub unsafe fn from_dlpark_legacy(managed: legacy::Dlpack) -> Result<Self> {
         // SAFETY: `managed` owned a live struct, and the caller vouches for the data.
         during("from_dlpark_legacy", || unsafe { Self::from_dlpack_legacy(managed.into_raw()) })

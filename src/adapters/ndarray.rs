@@ -118,6 +118,15 @@ impl Tensor {
     /// There is no copy if this is the only handle to the `Array` or `Vec` that the tensor was made
     /// from, shows that buffer's first element, and repeats none. The array then keeps the strides.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let columns = Tensor::from_vec(vec![1, 2, 3, 4], &[2, 2])?.transposed();
+    /// let array: ndarray::Array2<i32> = columns.into_ndarray()?;
+    /// assert_eq!(array, ndarray::array![[1, 3], [2, 4]]);
+    /// assert_eq!(array.strides(), [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `T` is not the data type or `D` not the rank, or a copy fails.
     pub fn into_ndarray<T: Element, D: Dimension>(mut self) -> Result<Array<T, D>> {
@@ -155,6 +164,15 @@ impl Tensor {
 
     /// A read-only tensor over a view's elements, without a copy.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let array = ndarray::array![[1, 2], [3, 4]];
+    /// // SAFETY: `array` is left alone while the tensor is used.
+    /// let column = unsafe { Tensor::from_ndarray_view(array.column(1)) }?;
+    /// assert_eq!(column.to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// The elements must stay borrowed for as long as the tensor, or any clone, view or export of
     /// it, is used. Owned and shared arrays convert safely, with `TryFrom`.
@@ -171,8 +189,20 @@ impl Tensor {
 
     /// Like [`from_ndarray_view`](Self::from_ndarray_view), but a consumer may write the tensor.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut array = ndarray::array![[1, 2], [3, 4]];
+    /// // SAFETY: the tensor is the only way to the column, and is gone before `array` is read.
+    /// unsafe { Tensor::from_ndarray_view_mut(array.column_mut(1))?.assume_exclusive()?.fill(0) }?;
+    /// assert_eq!(array, ndarray::array![[1, 0], [3, 0]]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for that function, with a mutable borrow. Only values of `T` may be written.
+    ///
+    /// # Errors
+    /// As for [`from_ndarray_view`](Self::from_ndarray_view).
     pub unsafe fn from_ndarray_view_mut<T: Element, D: Dimension>(
         mut view: ArrayViewMut<'_, T, D>,
     ) -> Result<Self> {
@@ -184,6 +214,14 @@ impl Tensor {
 
 impl TensorMut<'_> {
     /// The elements as a mutable ndarray view.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut row = Tensor::from_array([1, 2]);
+    /// row.get_mut()?.as_ndarray_mut::<i32, ndarray::Ix1>()?.mapv_inplace(|value| value * 10);
+    /// assert_eq!(row.as_slice::<i32>()?, [10, 20]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`Tensor::as_ndarray`], and if hand-made strides interleave the axes, which ndarray

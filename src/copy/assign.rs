@@ -26,6 +26,7 @@ impl TensorMut<'_> {
     /// # Errors
     /// If the shape does not broadcast, there is no such cast, or memory cannot be had. Nothing has
     /// been written then.
+    #[doc(alias = "assign", alias = "copy_")]
     pub fn copy_from(&mut self, src: &Tensor) -> Result<()> {
         during("copy_from", || self.assign(src, Encoding::PLAIN))
     }
@@ -84,6 +85,14 @@ impl TensorMut<'_> {
 
     /// Overwrites the elements with those in `bytes`, which are in row-major order.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut grid = Tensor::from_array([[0u8; 2]; 2]);
+    /// grid.get_mut()?.permute(&[1, 0])?.copy_from_bytes(&[1, 2, 3, 4])?;
+    /// assert_eq!(grid.as_slice::<u8>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there are not exactly as many bytes as the tensor has.
     pub fn copy_from_bytes(&mut self, bytes: &[u8]) -> Result<()> {
@@ -119,9 +128,19 @@ impl TensorMut<'_> {
 
     /// Sets every element, and every lane of a vector, to `value`.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut row = Tensor::from_array([0u8; 2]);
+    /// row.get_mut()?.fill(255)?;
+    /// assert!(row.get_mut()?.fill(256).is_err());
+    /// assert_eq!(row.as_slice::<u8>()?, [255, 255]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `value` is an integer that an integer tensor cannot hold, or is complex and the tensor
     /// is not.
+    #[doc(alias = "fill_")]
     pub fn fill(&mut self, value: impl Into<Scalar>) -> Result<()> {
         during("fill", || self.fill_with(value.into()))
     }

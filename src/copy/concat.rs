@@ -25,11 +25,22 @@ impl Tensor {
     ///
     /// # Errors
     /// If there are none, or they differ in data type, in device, or in shape other than on `axis`.
+    #[doc(alias = "cat", alias = "concatenate")]
     pub fn concat<'a>(tensors: impl IntoIterator<Item = &'a Self>, axis: isize) -> Result<Self> {
         during("concat", || Join::concat(plain(tensors), axis)?.make(None, None))
     }
 
     /// Like [`concat`](Self::concat), from any devices to `device`.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor};
+    /// let parts = [Tensor::from_array([1]), Tensor::from_array([2, 3]).to(Device::cuda(0))?];
+    /// assert_eq!(Tensor::concat_on(&parts, 0, Device::CPU)?.as_slice::<i32>()?, [1, 2, 3]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there are none, or they differ in data type, or in shape other than on `axis`.
     pub fn concat_on<'a>(
         tensors: impl IntoIterator<Item = &'a Self>,
         axis: isize,

@@ -30,9 +30,17 @@ impl Tensor {
 
     /// A contiguous, writable copy.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let repeated = Tensor::from_array(7).broadcast_to(&[3])?.to_readonly();
+    /// assert_eq!(repeated.copy()?.get_mut()?.as_mut_slice::<i32>()?, [7, 7, 7]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the memory cannot be had, or is on a device that dlbridge cannot reach. The same goes for
     /// every method that copies.
+    #[doc(alias = "force_contiguous", alias = "to_owned")]
     pub fn copy(&self) -> Result<Self> {
         during("copy", || self.duplicate(Encoding::PLAIN, Placement::of(self)))
     }
@@ -46,11 +54,26 @@ impl Tensor {
     /// assert_eq!(grid.transposed().contiguous()?.as_slice::<i32>()?, [1, 3, 2, 4]);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy).
+    #[doc(alias = "as_standard_layout")]
     pub fn contiguous(&self) -> Result<Self> {
         during("contiguous", || if self.is_contiguous() { Ok(self.clone()) } else { self.copy() })
     }
 
     /// This tensor if it starts at a multiple of `alignment` bytes, and otherwise a copy that does.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let tail = Tensor::zeros(&[8], DType::F32)?.slice(&[(1..).into()])?;
+    /// assert_eq!(tail.aligned(4)?.data_ptr(), tail.data_ptr());
+    /// assert!(tail.aligned(64)?.is_aligned_to(64));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy), or if `alignment` is no power of two.
     pub fn aligned(&self, alignment: usize) -> Result<Self> {
         during("aligned", || {
             let alignment = Alignment::new(alignment)?;
@@ -75,6 +98,7 @@ impl Tensor {
     ///
     /// # Errors
     /// From complex to real, between different numbers of lanes, and to or from handles.
+    #[doc(alias = "to_dtype", alias = "to_kind")]
     pub fn astype(&self, dtype: DType) -> Result<Self> {
         during("astype", || match dtype == self.dtype() {
             true => Ok(self.clone()),
@@ -83,6 +107,17 @@ impl Tensor {
     }
 
     /// This tensor if it is on `device`, and otherwise a contiguous copy there.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor};
+    /// let on_gpu = Tensor::from_array([1, 2]).to(Device::cuda(0))?;
+    /// assert_eq!(on_gpu.to(Device::CPU)?.as_slice::<i32>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy), on either device.
+    #[doc(alias = "to_device")]
     pub fn to(&self, device: Device) -> Result<Self> {
         during("to", || match device == self.device() {
             true => Ok(self.clone()),
@@ -91,6 +126,16 @@ impl Tensor {
     }
 
     /// Like [`reshape`](Self::reshape), but copies where no view exists.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let columns = Tensor::from_array([[1, 2], [3, 4]]).transposed();
+    /// assert_eq!(columns.to_shape(&[-1])?.as_slice::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy), or if the number of elements differs.
     #[inline]
     pub fn to_shape(&self, shape: &[isize]) -> Result<Self> {
         during("to_shape", || self.view_or_copy(|tensor| tensor.reshape(shape)))
@@ -108,6 +153,18 @@ impl Tensor {
     }
 
     /// Exports in the legacy ABI, which cannot mark a tensor read-only. Such a tensor is copied.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let frozen = Tensor::from_array([1, 2]).to_readonly();
+    /// // SAFETY: the export is live, and ours to give up.
+    /// let back = unsafe { Tensor::from_dlpack_legacy(frozen.to_dlpack_legacy()?.as_ptr()) }?;
+    /// assert!(back == frozen && !back.overlaps(&frozen));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy), or if the data type is padded or `uint1`.
     pub fn to_dlpack_legacy(&self) -> Result<NonNull<DLManagedTensor>> {
         during("to_dlpack_legacy", || {
             self.require_legacy_dtype()?;
@@ -117,8 +174,15 @@ impl Tensor {
 
     /// Copies `bytes`, which hold the elements in row-major order, into a new host tensor.
     ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::from_bytes(&1.5f32.to_ne_bytes(), &[], DType::F32)?.item::<f32>()?, 1.5);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there are not exactly as many bytes as the tensor needs.
+    #[doc(alias = "from_data_size", alias = "from_raw_buffer")]
     pub fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Self> {
         during("from_bytes", || {
             // SAFETY: the borrowed tensor is only read, and is gone before this returns.
@@ -140,8 +204,17 @@ impl Tensor {
 
     /// Writes the elements to `bytes` in row-major order.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut bytes = [0; 4];
+    /// Tensor::from_array([[1u8, 2], [3, 4]]).transposed().copy_to_bytes(&mut bytes)?;
+    /// assert_eq!(bytes, [1, 3, 2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `bytes` is not exactly [`nbytes`](Self::nbytes) long.
+    #[doc(alias = "copy_data_u8")]
     pub fn copy_to_bytes(&self, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the slice is ours to write.
         during("copy_to_bytes", || unsafe { self.copy_to_raw(bytes.as_mut_ptr(), bytes.len()) })
@@ -191,6 +264,15 @@ impl Tensor {
     }
 
     /// The elements in row-major order, as bytes.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1u8, 2], [3, 4]]).transposed().to_bytes()?, [1, 3, 2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy).
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         // SAFETY: any bytes are `u8`s.
         during("to_bytes", || unsafe { self.collect(self.nbytes(), |_| ()) })
@@ -198,8 +280,16 @@ impl Tensor {
 
     /// The elements in row-major order, whatever their strides and alignment.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let columns = Tensor::from_array([[1, 2], [3, 4]]).transposed();
+    /// assert_eq!(columns.to_vec::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `T` is not the data type.
+    #[doc(alias = "to_vec1")]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let make_valid = |bytes: &mut [u8]| {
             if T::DTYPE == DType::BOOL {
@@ -225,6 +315,9 @@ impl Tensor {
     /// assert_eq!(tensor.into_vec::<u8>()?.as_ptr(), address);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`to_vec`](Self::to_vec).
     pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
         during("into_vec", || self.try_into_vec().or_else(|tensor| tensor.to_vec()))
     }

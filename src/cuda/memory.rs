@@ -302,6 +302,16 @@ fn empty_pools(ends_quarantines: bool) -> Result<()> {
 /// and releases producers' tensors that were waiting for a copy to finish.
 ///
 /// It does nothing if CUDA has not been used.
+///
+/// ```no_run
+/// # use dlbridge::{DType, Device, Tensor};
+/// drop(Tensor::zeros_on(&[1 << 30], DType::U8, Device::cuda(0))?); // Back in the pool.
+/// dlbridge::cuda::release_cached_memory()?; // Free for other libraries.
+/// # Ok::<(), dlbridge::Error>(())
+/// ```
+///
+/// # Errors
+/// If a call to the driver fails.
 pub fn release_cached_memory() -> Result<()> {
     during("release_cached_memory", || {
         if Driver::running().is_none() {

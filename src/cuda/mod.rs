@@ -34,6 +34,12 @@ pub(crate) use visit::Visit;
 
 /// The number of CUDA devices.
 ///
+/// ```no_run
+/// # use dlbridge::Device;
+/// let has_gpu = dlbridge::cuda::device_count().is_ok_and(|count| count > 0);
+/// let device = if has_gpu { Device::cuda(0) } else { Device::CPU };
+/// ```
+///
 /// # Errors
 /// If there is no driver, or it cannot start.
 pub fn device_count() -> crate::Result<usize> {

@@ -36,6 +36,12 @@ impl Stream {
 
     /// Wraps a `CUstream` or a `cudaStream_t`. NULL is the legacy default stream.
     ///
+    /// ```
+    /// # use dlbridge::cuda::Stream;
+    /// // SAFETY: the default stream always exists.
+    /// assert_eq!(unsafe { Stream::from_raw(std::ptr::null_mut()) }, Stream::LEGACY);
+    /// ```
+    ///
     /// # Safety
     /// The stream must belong to a device's primary context, and exist whenever the result is used.
     /// dlbridge does not keep it beyond the call that it is given to.
@@ -44,6 +50,11 @@ impl Stream {
     }
 
     /// The `CUstream`, which is also the array API's number for the stream.
+    ///
+    /// ```
+    /// # use dlbridge::cuda::Stream;
+    /// assert_eq!([Stream::LEGACY, Stream::PER_THREAD].map(|it| it.as_raw().addr()), [1, 2]);
+    /// ```
     pub fn as_raw(self) -> *mut c_void {
         ptr::with_exposed_provenance_mut(self.0.get())
     }
@@ -53,6 +64,14 @@ impl Stream {
     /// Copies to and from pinned memory then return without waiting. dlbridge waits before it lets
     /// the host touch that memory; code that has its address must call
     /// [`synchronize`](crate::Tensor::synchronize).
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor, cuda::Stream};
+    /// let pinned = Tensor::from_array([1, 2]).to(Device::PINNED)?;
+    /// let on_gpu = Stream::PER_THREAD.scope(|| pinned.to(Device::cuda(0)))?; // Does not wait.
+    /// assert_eq!(on_gpu.to_vec::<i32>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn scope<T>(self, work: impl FnOnce() -> T) -> T {
         self.choose(true, work)
     }

@@ -11,6 +11,16 @@ impl Tensor {
     ///
     /// The consumer calls its deleter once, from any thread, and must not change its fields. It
     /// always has strides.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let managed = Tensor::from_array([[1, 2, 3]]).into_dlpack().as_ptr();
+    /// // SAFETY: the struct is live until its deleter is called.
+    /// unsafe {
+    ///     assert_eq!((*managed).dl_tensor.ndim, 2);
+    ///     (*managed).deleter.expect("every export has one")(managed);
+    /// }
+    /// ```
     #[inline]
     #[must_use = "the tensor leaks unless its deleter is called"]
     pub fn into_dlpack(self) -> NonNull<DLManagedTensorVersioned> {
@@ -18,6 +28,16 @@ impl Tensor {
     }
 
     /// Like [`into_dlpack`](Self::into_dlpack), for the ABI before DLPack 1.0, which has no flags.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let tensor = Tensor::from_array([1, 2]);
+    /// assert!(tensor.to_readonly().into_dlpack_legacy().is_err());
+    /// let managed = tensor.into_dlpack_legacy()?.as_ptr();
+    /// // SAFETY: the struct is live, and is deleted once.
+    /// unsafe { (*managed).deleter.expect("every export has one")(managed) };
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the tensor is read-only or padded, or is `uint1`, which means `bool` there.

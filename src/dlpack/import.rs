@@ -118,6 +118,15 @@ impl Tensor {
     /// The deleter is called exactly once: after the last view is dropped, on that thread, or before
     /// this function returns an error.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// # let managed = Tensor::from_array([1, 2]).into_dlpack().as_ptr();
+    /// // SAFETY: the producer has given `managed` up, and does not write its elements.
+    /// let tensor = unsafe { Tensor::from_dlpack(managed) }?;
+    /// assert_eq!(tensor.as_slice::<i32>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// - `managed` must be NULL, or a live managed tensor that the caller owns and gives up.
     /// - Its fields may be nonsense, but pointers that pass validation must lead where they claim:
@@ -136,8 +145,20 @@ impl Tensor {
     /// Like [`from_dlpack`](Self::from_dlpack), for the ABI before DLPack 1.0. There, an unsigned
     /// integer of one bit means a `bool` stored in a byte.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// # let managed = Tensor::from_array([1, 2]).into_dlpack_legacy()?.as_ptr();
+    /// // SAFETY: the producer has given `managed` up, and does not write its elements.
+    /// let tensor = unsafe { Tensor::from_dlpack_legacy(managed) }?;
+    /// assert_eq!(tensor.as_slice::<i32>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for that function.
+    ///
+    /// # Errors
+    /// As for [`from_dlpack`](Self::from_dlpack).
     #[inline]
     pub unsafe fn from_dlpack_legacy(managed: *mut DLManagedTensor) -> Result<Self> {
         // SAFETY: the caller gives `managed` up, and vouches for its memory and its deleter.
@@ -172,6 +193,9 @@ impl Tensor {
     /// # Safety
     /// Pointers in `raw` that pass validation must lead where they claim, the elements must last
     /// until `release` is called, and nobody may write them while Rust reads them.
+    ///
+    /// # Errors
+    /// If the rank, extents, pointers, span, data type or device are invalid.
     pub unsafe fn from_foreign(
         raw: &DLTensor,
         flags: DlpackFlags,
@@ -186,9 +210,23 @@ impl Tensor {
 
     /// Wraps a bare `DLTensor` that nobody owns, as a kernel receives it.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// # use dlbridge::ffi::DlpackFlags;
+    /// let owner = Tensor::from_array([1, 2]);
+    /// // SAFETY: `owner` outlives the result, and nothing writes it.
+    /// let view = unsafe { Tensor::from_unowned(owner.as_dl_tensor(), DlpackFlags::READ_ONLY) }?;
+    /// assert!(view.is_readonly() && view.data_ptr() == owner.data_ptr());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for [`from_foreign`](Self::from_foreign), and the elements must outlast the tensor and all
     /// its clones, views and exports.
+    ///
+    /// # Errors
+    /// As for [`from_foreign`](Self::from_foreign).
+    #[doc(alias = "from_blob")]
     pub unsafe fn from_unowned(raw: &DLTensor, flags: DlpackFlags) -> Result<Self> {
         // SAFETY: passed on to the caller.
         during("from_unowned", || unsafe {

@@ -172,6 +172,14 @@ impl<'a> Decision<'a> {
     }
 
     /// Whether the target gets a copy.
+    ///
+    /// ```
+    /// # use dlbridge::{Request, Target, Tensor};
+    /// let (target, tensor) = (Target::new("sink").writes(), Tensor::from_array([1]));
+    /// assert!(!target.decide(&tensor, Request::new())?.copies());
+    /// assert!(target.decide(&tensor.to_readonly(), Request::new())?.copies());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     #[inline]
     pub fn copies(&self) -> bool {
         self.reason.is_some()
@@ -184,11 +192,27 @@ impl<'a> Decision<'a> {
     }
 
     /// The data type that the target gets.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Request, Target, Tensor};
+    /// let target = Target::new("sink").dtypes([DType::I4.padded()]);
+    /// let packed = Tensor::zeros(&[2], DType::I4)?;
+    /// assert_eq!(target.decide(&packed, Request::new())?.dtype(), DType::I4.padded());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The device of the tensor that the target gets.
+    ///
+    /// ```
+    /// # use dlbridge::{Device, DeviceKind, Request, Target, Tensor};
+    /// let target = Target::new("sink").devices([DeviceKind::Cuda]);
+    /// let decision = target.decide(&Tensor::from_array([1]), Request::new())?;
+    /// assert_eq!(decision.device(), Device::cuda(0));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn device(&self) -> Device {
         self.device
     }

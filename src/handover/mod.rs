@@ -39,21 +39,51 @@ pub struct Request {
 
 impl Request {
     /// The tensor as it is, copied only if need be.
+    ///
+    /// ```
+    /// # use dlbridge::{Request, Target, Tensor};
+    /// let tensor = Tensor::from_array([1, 2]);
+    /// assert!(Target::new("sink").prepare(&tensor, Request::new())?.overlaps(&tensor));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Cast to this data type.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Request, Target, Tensor};
+    /// let as_floats = Request::new().dtype(DType::F32);
+    /// let cast = Target::new("sink").prepare(&Tensor::from_array([1, 2]), as_floats)?;
+    /// assert_eq!(cast.as_slice::<f32>()?, [1.0, 2.0]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
 
     /// Move to this device.
+    ///
+    /// ```
+    /// # use dlbridge::{Device, Request, Target, Tensor};
+    /// let (target, request) = (Target::new("sink"), Request::new().device(Device::cuda(1)));
+    /// let decision = target.decide(&Tensor::from_array([1]), request)?;
+    /// assert_eq!(decision.to_string(), "the device changes from cpu to cuda:1");
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn device(self, device: Device) -> Self {
         Self { device: Some(device), ..self }
     }
 
     /// Whether to copy.
+    ///
+    /// ```
+    /// # use dlbridge::{CopyMode, Request, Target, Tensor};
+    /// let (tensor, always) = (Tensor::from_array([1]), Request::new().copy(CopyMode::Always));
+    /// assert!(!Target::new("sink").prepare(&tensor, always)?.overlaps(&tensor));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn copy(self, copy: CopyMode) -> Self {
         Self { copy, ..self }
     }
@@ -68,6 +98,13 @@ impl Request {
     }
 
     /// Share a tensor that must not be written even with a target that could write it.
+    ///
+    /// ```
+    /// # use dlbridge::{Request, Target, Tensor};
+    /// let (target, frozen) = (Target::new("sink").writes(), Tensor::from_array(1).to_readonly());
+    /// assert!(!target.decide(&frozen, Request::new().allow_readonly())?.copies());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn allow_readonly(self) -> Self {
         Self { allow_readonly: true, ..self }
     }

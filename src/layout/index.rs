@@ -29,6 +29,13 @@ pub enum Index {
 
 impl Index {
     /// Every `step`-th position of the whole axis; `Index::step(-1)` reverses it.
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let row = Tensor::from_array([1, 2, 3, 4, 5]);
+    /// assert_eq!(row.slice(&[Index::step(-2)])?.to_vec::<i32>()?, [5, 3, 1]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub const fn step(step: isize) -> Self {
         Self::Slice { start: None, stop: None, step }
     }

@@ -55,11 +55,23 @@ pub struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     /// The extent of each axis.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2, 3], [4, 5, 6]]).layout().shape(), [2, 3]);
+    /// ```
+    #[doc(alias = "dims")]
     pub fn shape(self) -> &'a [usize] {
         self.shape
     }
 
     /// The distance between neighbours along each axis.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2, 3], [4, 5, 6]]).layout().strides(), [3, 1]);
+    /// ```
+    #[doc(alias = "stride")]
     pub fn strides(self) -> &'a [isize] {
         self.strides
     }
@@ -95,12 +107,26 @@ impl<'a> Layout<'a> {
 
     /// Whether the elements lie in row-major order without gaps. Axes of extent 1 are ignored, and
     /// an empty tensor is contiguous.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert!(Tensor::from_array([[1, 2, 3]]).transposed().layout().is_contiguous());
+    /// ```
     #[inline]
+    #[doc(alias = "is_standard_layout")]
     pub fn is_contiguous(self) -> bool {
         tile_without_gaps(self.moving_axes().rev()) || self.is_empty()
     }
 
     /// Whether some order of the axes is contiguous.
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let columns = Tensor::from_array([[1, 2, 3], [4, 5, 6]]).transposed();
+    /// assert!(columns.layout().is_dense());
+    /// assert!(!columns.slice(&[Index::step(2)])?.layout().is_dense());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn is_dense(self) -> bool {
         let mut axes: PerAxis<_> = self.moving_axes().collect();
         axes.sort_unstable_by_key(|&(_, stride)| stride);
@@ -108,6 +134,13 @@ impl<'a> Layout<'a> {
     }
 
     /// The offset of the element at `index` from the first element.
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let reversed = Tensor::from_array([1, 2, 3]).slice(&[Index::step(-1)])?;
+    /// assert_eq!(reversed.layout().offset_of(&[2])?, -2);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If `index` does not have one entry for each axis, or one is out of range.

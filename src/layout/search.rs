@@ -88,6 +88,12 @@ impl Layout<'_> {
     /// Whether two indices name the same element, as after a broadcast.
     ///
     /// Hand-made strides so tangled that a million steps do not settle it count as overlapping.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert!(Tensor::from_array(1).broadcast_to(&[2])?.layout().is_self_overlapping());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     #[inline]
     pub fn is_self_overlapping(self) -> bool {
         !self.is_nested() && !self.is_empty() && self.repeats_an_element()
@@ -125,6 +131,14 @@ impl Layout<'_> {
     /// An index whose element lies at `offset`: the inverse of [`offset_of`](Self::offset_of).
     ///
     /// `None` if there is none, or if hand-made strides hide it for a million steps.
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let evens = Tensor::from_array([0, 1, 2, 3]).slice(&[Index::step(2)])?;
+    /// assert_eq!(evens.layout().index_of(2), Some(vec![1]));
+    /// assert_eq!(evens.layout().index_of(1), None);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn index_of(self, offset: isize) -> Option<Vec<usize>> {
         if self.is_empty() {
             return None;

@@ -48,6 +48,13 @@ pub struct TensorSpec {
 impl TensorSpec {
     /// Describes a tensor.
     ///
+    /// ```
+    /// # use dlbridge::{DType, TensorSpec};
+    /// assert_eq!(TensorSpec::new(&[2, 3], DType::F16)?.to_string(), "float16[2, 3]");
+    /// assert!(TensorSpec::new(&[usize::MAX], DType::F16).is_err());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there are more than [`MAX_RANK`](crate::MAX_RANK) axes, or the size overflows.
     pub fn new(shape: &[usize], dtype: DType) -> Result<Self> {
@@ -56,31 +63,67 @@ impl TensorSpec {
     }
 
     /// The extent of each axis.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2, 3]]).spec().shape(), [1, 3]);
+    /// ```
+    #[doc(alias = "dims", alias = "size")]
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     /// The type of the elements.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::from_array([true]).spec().dtype(), DType::BOOL);
+    /// ```
+    #[doc(alias = "kind")]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The number of elements.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2], [3, 4]]).spec().len(), 4);
+    /// ```
+    #[doc(alias = "elem_count", alias = "numel")]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// Whether there are no elements.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert!(Tensor::from_array([[0u8; 0]; 3]).spec().is_empty());
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.nbytes == 0
     }
 
     /// The bytes that the elements take when contiguous.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, TensorSpec};
+    /// assert_eq!(TensorSpec::new(&[3], DType::I4)?.nbytes(), 2);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn nbytes(&self) -> usize {
         self.nbytes
     }
 
     /// Whether the shape equals `other` once leading extents of 1 are removed from both.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let spec = Tensor::from_array([[1, 2, 3]]).spec();
+    /// assert!(spec.has_shape_up_to_leading_ones(&[3]));
+    /// assert!(!spec.has_shape_up_to_leading_ones(&[3, 1]));
+    /// ```
     pub fn has_shape_up_to_leading_ones(&self, other: &[usize]) -> bool {
         let is_one = |extent: &&usize| **extent == 1;
         self.shape.iter().skip_while(is_one).eq(other.iter().skip_while(is_one))

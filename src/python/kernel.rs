@@ -255,6 +255,16 @@ impl Deref for In<'_> {
 
 impl<'py> In<'py> {
     /// The interpreter that the call came from.
+    ///
+    /// ```no_run
+    /// # use dlbridge::In;
+    /// # use pyo3::prelude::*;
+    /// #[pyfunction]
+    /// fn total(x: In<'_>) -> PyResult<f32> {
+    ///     let tensor = &*x;
+    ///     x.py().detach(|| Ok(tensor.iter::<f32>()?.sum()))
+    /// }
+    /// ```
     pub fn py(&self) -> Python<'py> {
         self.object.py()
     }
@@ -262,12 +272,33 @@ impl<'py> In<'py> {
     /// The stream on which the caller's framework now works on this tensor's device. A kernel that is
     /// launched there comes after the work that made its arguments, and before any that uses its
     /// results, whichever frameworks those are of.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{DeviceKind, In, Needs};
+    /// # use pyo3::prelude::*;
+    /// # fn launch(_: *const u8, _: usize, _: *mut std::ffi::c_void) {}
+    /// #[pyfunction]
+    /// fn inspect(x: In<'_>) -> PyResult<()> {
+    ///     x.check(&Needs::new().device_kind(DeviceKind::Cuda).contiguous())?;
+    ///     launch(x.data_ptr(), x.nbytes(), x.stream().as_raw());
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn stream(&self) -> CallerStream<'_> {
         CallerStream::new(self.argument.stream)
     }
 
     /// A contiguous tensor of all-zero bits on this one's device, which [`get_mut`](Tensor::get_mut)
     /// can write. It comes from the caller's allocator if its framework offers one, as torch does.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{DType, In};
+    /// # use pyo3::prelude::*;
+    /// #[pyfunction]
+    /// fn blank_mask<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+    ///     x.deliver(x.new_zeros(x.shape(), DType::BOOL)?)
+    /// }
+    /// ```
     ///
     /// # Errors
     /// If the shape is too large, the memory cannot be had, or that allocator lacks the data type.
@@ -277,6 +308,23 @@ impl<'py> In<'py> {
     }
 
     /// Like [`new_zeros`](Self::new_zeros), but leaves the memory to be written by the kernel.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{DType, In};
+    /// # use pyo3::prelude::*;
+    /// #[pyfunction]
+    /// fn positions<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+    ///     let mut result = x.new_uninit(&[x.len()], DType::I64)?;
+    ///     for (slot, position) in result.as_uninit_slice::<i64>()?.iter_mut().zip(0..) {
+    ///         slot.write(position);
+    ///     }
+    ///     // SAFETY: the loop wrote every element.
+    ///     x.deliver(unsafe { result.assume_init() })
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`new_zeros`](Self::new_zeros).
     #[inline]
     pub fn new_uninit(&self, shape: &[usize], dtype: DType) -> PyResult<UninitTensor> {
         with_operation_name("new_uninit", || {
@@ -293,6 +341,16 @@ impl<'py> In<'py> {
 
     /// `tensor` in the caller's framework and on this tensor's device, as `dlbridge.convert` gives it
     /// with `like=`. If the argument had no framework, as a list has none, it is a `dlbridge.Tensor`.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{In, Tensor};
+    /// # use pyo3::prelude::*;
+    /// #[pyfunction]
+    /// fn shape_of<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+    ///     let extents = x.shape().iter().map(|&extent| extent as i32).collect();
+    ///     x.deliver(Tensor::from_vec(extents, &[x.ndim()])?)
+    /// }
+    /// ```
     ///
     /// # Errors
     /// If the framework cannot hold the tensor's data type or rank, or a copy fails.
@@ -351,37 +409,92 @@ impl<'py> Out<'py> {
     }
 
     /// The extent of each axis.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{In, Out};
+    /// # fn kernel(x: In<'_>, out: Out<'_>) {
+    /// let fits = out.shape() == x.shape();
+    /// # }
+    /// ```
+    #[doc(alias = "dims", alias = "size")]
     pub fn shape(&self) -> &[usize] {
         self.tensor().shape()
     }
 
     /// The distance between neighbours along each axis, in elements.
+    ///
+    /// ```no_run
+    /// # use dlbridge::Out;
+    /// # fn kernel(out: Out<'_>) {
+    /// let has_adjacent_columns = out.strides().last() == Some(&1);
+    /// # }
+    /// ```
+    #[doc(alias = "stride")]
     pub fn strides(&self) -> &[isize] {
         self.tensor().strides()
     }
 
     /// The type of the elements.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{In, Out};
+    /// # fn kernel(x: In<'_>, out: Out<'_>) {
+    /// let needs_cast = out.dtype() != x.dtype();
+    /// # }
+    /// ```
+    #[doc(alias = "kind")]
     pub fn dtype(&self) -> DType {
         self.tensor().dtype()
     }
 
     /// Where the elements live.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{In, Out};
+    /// # fn kernel(x: In<'_>, out: Out<'_>) {
+    /// let needs_transfer = out.device() != x.device();
+    /// # }
+    /// ```
     pub fn device(&self) -> Device {
         self.tensor().device()
     }
 
     /// See [`Tensor::check`].
+    ///
+    /// ```no_run
+    /// # use dlbridge::{In, Needs, Out};
+    /// # fn kernel(x: In<'_>, out: Out<'_>) -> pyo3::PyResult<()> {
+    /// out.check(&Needs::new().name("out").like(&x).contiguous())?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn check(&self, needs: &Needs<'_>) -> Result<()> {
         self.tensor().check(needs)
     }
 
     /// See [`In::stream`].
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Out};
+    /// # fn kernel(out: Out<'_>) {
+    /// assert!(out.device() != Device::CPU || out.stream().as_raw().is_null());
+    /// # }
+    /// ```
     pub fn stream(&self) -> CallerStream<'_> {
         CallerStream::new(self.argument.stream)
     }
 
     /// Write access. It bumps torch's version counter, so that autograd notices.
+    ///
+    /// ```no_run
+    /// # use dlbridge::Out;
+    /// # use pyo3::prelude::*;
+    /// #[pyfunction]
+    /// fn clear(mut out: Out<'_>) -> PyResult<()> {
+    ///     // SAFETY: this crate reaches the memory in no other way.
+    ///     Ok(unsafe { out.assume_exclusive() }?.fill(0)?)
+    /// }
+    /// ```
     ///
     /// # Safety
     /// While the guard lives, the memory must not be used in another way. No live `In` or `Out` has
@@ -398,6 +511,15 @@ impl<'py> Out<'py> {
     }
 
     /// The object that the caller passed.
+    ///
+    /// ```no_run
+    /// # use dlbridge::Out;
+    /// # use pyo3::prelude::*;
+    /// # fn kernel(array: Bound<'_, PyAny>) -> PyResult<()> {
+    /// let out: Out<'_> = array.extract()?;
+    /// assert!(out.into_object().is(&array));
+    /// # Ok(()) }
+    /// ```
     pub fn into_object(self) -> Bound<'py, PyAny> {
         self.object
     }
@@ -433,11 +555,27 @@ impl CallerStream<'_> {
     }
 
     /// The `CUstream` to launch a kernel on, or NULL if the tensor is not on a CUDA device.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, In};
+    /// # fn kernel(x: In<'_>) {
+    /// assert!(x.device() != Device::CPU || x.stream().as_raw().is_null());
+    /// # }
+    /// ```
     pub fn as_raw(self) -> *mut c_void {
         self.stream.map_or(ptr::null_mut(), Stream::as_raw)
     }
 
     /// Runs `work` with dlbridge's own copies on this stream.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{DType, In};
+    /// # use pyo3::prelude::*;
+    /// #[pyfunction]
+    /// fn to_half<'py>(x: In<'py>) -> PyResult<Bound<'py, PyAny>> {
+    ///     x.deliver(x.stream().scope(|| x.astype(DType::F16))?)
+    /// }
+    /// ```
     pub fn scope<T>(self, work: impl FnOnce() -> T) -> T {
         match self.stream {
             Some(stream) => stream.suggest(work),

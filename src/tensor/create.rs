@@ -75,6 +75,15 @@ impl Tensor {
     }
 
     /// Like [`zeros`](Self::zeros), at a multiple of `alignment` bytes, which is a power of two.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert!(Tensor::zeros_aligned(&[3], DType::U8, 4096)?.is_aligned_to(4096));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`zeros`](Self::zeros), or if `alignment` is no power of two.
     pub fn zeros_aligned(shape: &[usize], dtype: DType, alignment: usize) -> Result<Self> {
         during("zeros_aligned", || {
             Self::allocate_host(shape, dtype, Alignment::new(alignment)?, Contents::Zeros)
@@ -82,11 +91,34 @@ impl Tensor {
     }
 
     /// Like [`zeros`](Self::zeros), but leaves the memory to be written by the caller.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let mut pair = Tensor::uninit(&[2], DType::I32)?;
+    /// pair.as_uninit_slice::<i32>()?.fill(std::mem::MaybeUninit::new(7));
+    /// // SAFETY: every element has been written.
+    /// assert_eq!(unsafe { pair.assume_init() }.as_slice::<i32>()?, [7, 7]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`zeros`](Self::zeros).
+    #[doc(alias = "empty")]
     pub fn uninit(shape: &[usize], dtype: DType) -> Result<UninitTensor> {
         during("uninit", || Self::uninit_aligned(shape, dtype, Alignment::DEFAULT.bytes()))
     }
 
     /// Like [`uninit`](Self::uninit), at a multiple of `alignment` bytes, which is a power of two.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let mut page = Tensor::uninit_aligned(&[16], DType::U8, 4096)?;
+    /// assert_eq!(page.as_uninit_slice::<u8>()?.as_ptr().addr() % 4096, 0);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`zeros_aligned`](Self::zeros_aligned).
     pub fn uninit_aligned(shape: &[usize], dtype: DType, alignment: usize) -> Result<UninitTensor> {
         during("uninit_aligned", || {
             Self::allocate_host(shape, dtype, Alignment::new(alignment)?, Contents::Uninitialized)
@@ -96,8 +128,15 @@ impl Tensor {
 
     /// Takes over `values`, in row-major order, without a copy.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_vec(vec![1, 2, 3, 4], &[2, 2])?.get::<i32>(&[1, 0])?, 3);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `shape` does not have exactly that many elements.
+    #[doc(alias = "from_shape_vec")]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
         let nbytes = size_of_val(values.as_slice());
         let (heap, data) = Heap::from_vec(values);
@@ -135,6 +174,17 @@ impl Tensor {
     }
 
     /// Like [`from_owner`](Self::from_owner), but the tensor can be written.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut tensor = Tensor::from_owner_mut(Box::<[u8]>::from([1, 2]), &[2])?;
+    /// tensor.get_mut()?.set(&[0], 9u8)?;
+    /// assert_eq!(tensor.as_slice::<u8>()?, [9, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`from_owner`](Self::from_owner).
     pub fn from_owner_mut<T, O>(owner: O, shape: &[usize]) -> Result<Self>
     where
         T: Element,
@@ -233,6 +283,12 @@ pub struct UninitTensor(pub(crate) Tensor);
 impl UninitTensor {
     /// The elements, in row-major order.
     ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::uninit(&[2, 3], DType::F32)?.as_uninit_slice::<f32>()?.len(), 6);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `T` is not the tensor's data type.
     pub fn as_uninit_slice<T: Element>(&mut self) -> Result<&mut [MaybeUninit<T>]> {
@@ -242,11 +298,27 @@ impl UninitTensor {
     }
 
     /// The tensor as C sees it, for a C function to fill.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let mut output = Tensor::uninit(&[2, 3], DType::F32)?;
+    /// assert_eq!(output.as_dl_tensor().dtype, DType::F32.into());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn as_dl_tensor(&mut self) -> &crate::ffi::DLTensor {
         self.0.as_dl_tensor()
     }
 
     /// The finished tensor.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let mut answer = Tensor::uninit(&[], DType::U8)?;
+    /// answer.as_uninit_slice::<u8>()?[0].write(42);
+    /// // SAFETY: the only element has been written.
+    /// assert_eq!(unsafe { answer.assume_init() }.item::<u8>()?, 42);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Safety
     /// Every element must have been written.

@@ -14,6 +14,15 @@ impl Tensor {
     ///
     /// Over contiguous data, `fold` and what is built on it, such as `sum` and `for_each`, run as
     /// they do over a slice.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert!(Tensor::from_array([[1, 2], [3, 4]]).transposed().iter::<i32>()?.eq([1, 3, 2, 4]));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `T` is not the data type, or the tensor is misaligned or not on the host.
     #[inline]
     pub fn iter<T: Element>(&self) -> Result<Iter<'_, T>> {
         let first = during("iter", || self.typed_pointer())?;

@@ -38,6 +38,11 @@ pub struct Needs<'a> {
 
 impl<'a> Needs<'a> {
     /// No requirements.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// assert!(Tensor::from_array([1]).check(&Needs::new()).is_ok());
+    /// ```
     pub const fn new() -> Self {
         Self {
             name: None,
@@ -70,57 +75,121 @@ impl<'a> Needs<'a> {
     }
 
     /// This data type.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Needs, Tensor};
+    /// assert!(Tensor::from_array([1f64]).check(&Needs::new().dtype(DType::F32)).is_err());
+    /// ```
     pub const fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
 
     /// Any of these data types.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Needs, Tensor};
+    /// let indices = Needs::new().dtypes(&[DType::I32, DType::I64]);
+    /// assert!(Tensor::from_array([1i64]).check(&indices).is_ok());
+    /// ```
     pub const fn dtypes(self, dtypes: &'a [DType]) -> Self {
         Self { dtypes: Some(dtypes), ..self }
     }
 
     /// The shape, data type and device of `other`.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// let input = Tensor::from_array([1, 2]);
+    /// assert!(Tensor::from_array([0, 0]).check(&Needs::new().like(&input)).is_ok());
+    /// assert!(Tensor::from_array([0, 0, 0]).check(&Needs::new().like(&input)).is_err());
+    /// ```
     #[inline]
     pub fn like(self, other: &'a Tensor) -> Self {
         self.shape(bytemuck::cast_slice(other.shape())).dtype(other.dtype()).device(other.device())
     }
 
     /// This very device.
+    ///
+    /// ```
+    /// # use dlbridge::{Device, Needs, Tensor};
+    /// assert!(Tensor::from_array([1]).check(&Needs::new().device(Device::cuda(0))).is_err());
+    /// ```
     pub const fn device(self, device: Device) -> Self {
         Self { device: Some(device), ..self }
     }
 
     /// Any device of this kind.
+    ///
+    /// ```
+    /// # use dlbridge::{DeviceKind, Needs, Tensor};
+    /// let any_gpu = Needs::new().device_kind(DeviceKind::Cuda);
+    /// assert!(Tensor::from_array([1]).check(&any_gpu).is_err());
+    /// ```
     pub const fn device_kind(self, kind: DeviceKind) -> Self {
         Self { device_kind: Some(kind), ..self }
     }
 
     /// This many axes.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// assert!(Tensor::from_array([[1, 2, 3]]).check(&Needs::new().rank(2)).is_ok());
+    /// ```
     pub const fn rank(self, rank: usize) -> Self {
         Self { rank: Some(rank), ..self }
     }
 
     /// These extents, where -1 stands for any.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// assert!(Tensor::from_array([[1, 2, 3]]).check(&Needs::new().shape(&[-1, 3])).is_ok());
+    /// ```
     pub const fn shape(self, shape: &'a [isize]) -> Self {
         Self { shape: Some(shape), ..self }
     }
 
     /// No extent of 0.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// assert!(Tensor::from_array([0u8; 0]).check(&Needs::new().non_empty()).is_err());
+    /// ```
     pub const fn non_empty(self) -> Self {
         Self { non_empty: true, ..self }
     }
 
     /// Row-major order without gaps.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// let columns = Tensor::from_array([[1, 2], [3, 4]]).transposed();
+    /// assert!(columns.check(&Needs::new().contiguous()).is_err());
+    /// ```
     pub const fn contiguous(self) -> Self {
         Self { contiguous: true, ..self }
     }
 
     /// The first element at a multiple of `alignment` bytes.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Needs, Tensor};
+    /// let tail = Tensor::zeros(&[8], DType::F32)?.slice(&[(1..).into()])?;
+    /// assert!(tail.check(&Needs::new().aligned(16)).is_err());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub const fn aligned(self, alignment: usize) -> Self {
         Self { alignment: Some(alignment), ..self }
     }
 
     /// Neither read-only nor self-overlapping.
+    ///
+    /// ```
+    /// # use dlbridge::{Needs, Tensor};
+    /// let repeated = Tensor::from_array(1).broadcast_to(&[3])?;
+    /// assert!(repeated.check(&Needs::new().writable()).is_err());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub const fn writable(self) -> Self {
         Self { writable: true, ..self }
     }
@@ -128,6 +197,13 @@ impl<'a> Needs<'a> {
 
 impl Tensor {
     /// Checks every one of `needs`. It allocates nothing when they are met.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Needs, Tensor};
+    /// let needs = Needs::new().rank(2).dtype(DType::U8);
+    /// let error = Tensor::from_array([1]).check(&needs).unwrap_err();
+    /// assert!(error.to_string().contains("must have dtype uint8, and must have 2 axes"));
+    /// ```
     ///
     /// # Errors
     /// One error that lists all that are not.

@@ -87,6 +87,20 @@ impl Tensor {
     /// dlbridge's copies, [`order_before`](Self::order_before) and host access will wait for that
     /// work, and the memory will not be released before it is done. This does nothing for memory
     /// that CUDA does not know.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{DType, Device, Tensor, cuda::Stream};
+    /// # fn launch(_: *mut u8, _: *mut std::ffi::c_void) {}
+    /// let mut output = Tensor::zeros_on(&[1024], DType::F32, Device::cuda(0))?;
+    /// output.order_before(Stream::PER_THREAD)?;
+    /// launch(output.get_mut()?.data_ptr(), Stream::PER_THREAD.as_raw());
+    /// output.record_stream(Stream::PER_THREAD)?;
+    /// let values = output.to_vec::<f32>()?; // Waits for the kernel.
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a call to the driver fails.
     pub fn record_stream(&self, stream: Stream) -> Result<()> {
         during("record_stream", || self.record(stream, true))
     }
@@ -114,6 +128,17 @@ impl Tensor {
     ///
     /// DLPack structs carry no ordering, so call this before exporting a CUDA tensor or launching a
     /// kernel on it.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor, cuda::Stream};
+    /// let tensor = Tensor::from_array([1f32, 2.]).to(Device::cuda(0))?;
+    /// tensor.order_before(Stream::PER_THREAD)?;
+    /// let managed = tensor.into_dlpack(); // For a consumer that works on that stream.
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a call to the driver fails, or the framework cannot be asked for its stream.
     #[inline]
     pub fn order_before(&self, stream: Stream) -> Result<()> {
         let Some(pending) = self.block.pending_if_any() else { return Ok(()) };
@@ -124,6 +149,19 @@ impl Tensor {
     }
 
     /// Blocks until this tensor's pending work is done.
+    ///
+    /// ```no_run
+    /// # use dlbridge::{Device, Tensor, cuda::Stream};
+    /// let on_gpu = Tensor::from_array([7u8]).to(Device::cuda(0))?;
+    /// let pinned = Stream::PER_THREAD.scope(|| on_gpu.to(Device::PINNED))?;
+    /// pinned.synchronize()?;
+    /// // SAFETY: the copy has finished, and the host can read pinned memory.
+    /// assert_eq!(unsafe { pinned.data_ptr().read() }, 7);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`order_before`](Self::order_before). The driver also reports a failed kernel here.
     pub fn synchronize(&self) -> Result<()> {
         during("synchronize", || {
             self.wait_for_pending()?;

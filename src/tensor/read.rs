@@ -78,6 +78,14 @@ impl Tensor {
     /// The elements of a contiguous host tensor. If other libraries or Python can see the memory, they
     /// [must not write it](crate#who-may-write) while the slice is held.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let grid = Tensor::from_array([[1, 2], [3, 4]]);
+    /// assert_eq!(grid.as_slice::<i32>()?, [1, 2, 3, 4]);
+    /// assert!(grid.transposed().as_slice::<i32>().is_err());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `T` is not the data type, or the tensor is not contiguous, aligned and on the host, or
     /// holds `bool`s other than 0 and 1.
@@ -88,6 +96,15 @@ impl Tensor {
     }
 
     /// The bytes of a contiguous host tensor of any data type.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([1f32]).as_bytes()?, 1f32.to_ne_bytes());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the tensor is not contiguous, or not on the host.
     pub fn as_bytes(&self) -> Result<&[u8]> {
         during("as_bytes", || {
             self.require_host()?;
@@ -102,6 +119,12 @@ impl Tensor {
 
     /// The element at `index`.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2], [3, 4]]).get::<i32>(&[1, 0])?, 3);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `T` is not the data type, the tensor is misaligned or not on the host, or `index` is out
     /// of range.
@@ -115,6 +138,16 @@ impl Tensor {
     }
 
     /// The only element of a tensor of any rank.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[2.5f32]]).item::<f32>()?, 2.5);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`get`](Self::get), or if there is not exactly one element.
+    #[doc(alias = "to_scalar", alias = "to_vec0")]
     pub fn item<T: Element>(&self) -> Result<T> {
         during("item", || {
             self.require_one_element()?;
@@ -139,6 +172,10 @@ impl Tensor {
     /// assert_eq!(packed.scalar(&[1])?, Scalar::Float(-6.0));
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If the data type is a vector, the tensor is not on the host, or `index` is out of range.
+    #[doc(alias = "double_value", alias = "int64_value")]
     pub fn scalar(&self, index: &[usize]) -> Result<Scalar> {
         during("scalar", || {
             if self.dtype().lanes() > 1 {
@@ -183,6 +220,14 @@ impl Tensor {
     /// contiguously from its start. Otherwise gives back the tensor.
     ///
     /// [`into_vec`](Self::into_vec) copies in that case.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let tensor = Tensor::from_vec(vec![1, 2], &[2])?;
+    /// assert!(tensor.clone().try_into_vec::<i32>().is_err()); // There are two handles.
+    /// assert_eq!(tensor.try_into_vec::<i32>(), Ok(vec![1, 2]));
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn try_into_vec<T: Element>(mut self) -> Result<Vec<T>, Self> {
         let Ok(values) = self.typed_slice::<T>() else { return Err(self) };
         let Some(Owner::Heap(heap)) = self.block.sole_owner() else { return Err(self) };

@@ -76,6 +76,7 @@ impl Tensor {
     /// # Errors
     /// If the index does not suit the shape, or the view would start inside a byte.
     #[inline]
+    #[doc(alias("i", "index_axis", "narrow", "select", "slice_axis"))]
     pub fn slice(&self, index: &[Index]) -> Result<Self> {
         self.slice_inline(index)
     }
@@ -99,33 +100,84 @@ impl Tensor {
     /// assert_eq!(nhwc.permute(&[0, -1, 1, 2])?.shape(), [8, 3, 32, 32]);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If `axes` does not name each axis exactly once.
+    #[doc(alias = "permuted_axes")]
     pub fn permute(&self, axes: &[isize]) -> Result<Self> {
         self.relayout("permute", self.ndim(), |layout, out| layout.permute(axes, out))
     }
 
     /// Exchanges two axes.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros(&[2, 3, 4], DType::U8)?.swap_axes(-1, -2)?.shape(), [2, 4, 3]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If either axis is out of range.
+    #[doc(alias = "transpose")]
     pub fn swap_axes(&self, a: isize, b: isize) -> Result<Self> {
         self.relayout("swap_axes", self.ndim(), |layout, out| layout.swap_axes(a, b, out))
     }
 
     /// Reverses the order of the axes.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros(&[2, 3, 4], DType::U8)?.transposed().shape(), [4, 3, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     #[must_use]
     #[inline]
+    #[doc(alias = "reversed_axes", alias = "t")]
     pub fn transposed(&self) -> Self {
         self.rearranged(|layout, out| out.extend(layout.axes().rev()))
     }
 
     /// Removes `axis`, whose extent must be 1.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1], [2]]).squeeze(-1)?.shape(), [2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range, or has another extent.
+    #[doc(alias = "remove_axis", alias = "squeeze_dim")]
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
         self.relayout("squeeze", self.ndim(), |layout, out| layout.squeeze(axis, out))
     }
 
     /// Adds an axis of extent 1, which will be at position `axis`.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([1, 2]).unsqueeze(-1)?.shape(), [2, 1]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `axis` is out of range, or there are [`MAX_RANK`](crate::MAX_RANK) axes already.
+    #[doc(alias = "insert_axis")]
     pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
         self.relayout("unsqueeze", self.ndim() + 1, |layout, out| layout.unsqueeze(axis, out))
     }
 
     /// Repeats the elements to fill `shape`, by NumPy's rules and without a copy.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([1, 2]).broadcast_to(&[3, 2])?.strides(), [0, 1]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If this shape does not broadcast to `shape`, or that is too large.
+    #[doc(alias = "broadcast", alias = "broadcast_as", alias = "expand")]
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
         self.relayout("broadcast_to", shape.len(), |layout, out| {
             checked_size(shape, self.dtype())?;
@@ -134,6 +186,13 @@ impl Tensor {
     }
 
     /// The same elements in the same order, on as few axes as possible.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Index, Tensor};
+    /// let every_other = Tensor::zeros(&[4, 3, 2], DType::U8)?.slice(&[Index::step(2)])?;
+    /// assert_eq!(every_other.collapsed().shape(), [2, 6]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     #[must_use]
     pub fn collapsed(&self) -> Self {
         self.rearranged(|layout, out| layout.collapse(out))
@@ -171,7 +230,10 @@ impl Tensor {
     /// assert_eq!(Tensor::from_array([0; 6]).with_shape(grid.shape())?.strides(), [3, 1]);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
-    #[doc(alias = "reshape")]
+    ///
+    /// # Errors
+    /// As for [`reshape`](Self::reshape).
+    #[doc(alias = "into_shape_with_order", alias = "reshape")]
     pub fn with_shape(&self, shape: &[usize]) -> Result<Self> {
         during("with_shape", || match (checked_size(shape, self.dtype())?.0, self.len()) {
             (wanted, len) if wanted == len => self.reshape_exactly(shape),
@@ -198,8 +260,14 @@ impl Tensor {
 
     /// Merges the axes from `first` to `last`, both included; `flatten(0, -1)` leaves one.
     ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::zeros(&[2, 3, 4], DType::U8)?.flatten(1, -1)?.shape(), [2, 12]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
-    /// As for [`reshape`](Self::reshape), here and in the other two ways to flatten.
+    /// If an axis is out of range, `first` comes after `last`, or merging them needs a copy.
     pub fn flatten(&self, first: isize, last: isize) -> Result<Self> {
         during("flatten", || {
             self.reshape_exactly(&layout::flattened_shape(self.shape(), first, last)?)
@@ -212,10 +280,12 @@ impl Tensor {
     /// # use dlbridge::{DType, Tensor};
     /// let tensor = Tensor::zeros(&[2, 3, 4, 5], DType::F32)?;
     /// assert_eq!(tensor.flatten_to(2)?.shape(), [24, 5]);
-    /// assert_eq!(tensor.flatten_around(1, 2)?.shape(), [2, 12, 5]);
-    /// assert_eq!(tensor.flatten_around(0, 0)?.shape(), [1, 2, 60]);
+    /// assert_eq!(tensor.flatten_to(5)?.shape(), [1, 2, 3, 4, 5]);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If `rank` is 0 or too high, or the axes cannot be merged without a copy.
     pub fn flatten_to(&self, rank: usize) -> Result<Self> {
         during("flatten_to", || {
             self.reshape_exactly(&layout::flattened_to_rank(self.shape(), rank)?)
@@ -223,6 +293,17 @@ impl Tensor {
     }
 
     /// Three axes: all before `first`, all from `first` to `last`, and all after `last`.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let tensor = Tensor::zeros(&[2, 3, 4, 5], DType::F32)?;
+    /// assert_eq!(tensor.flatten_around(1, 2)?.shape(), [2, 12, 5]);
+    /// assert_eq!(tensor.flatten_around(0, 0)?.shape(), [1, 2, 60]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`flatten`](Self::flatten).
     pub fn flatten_around(&self, first: isize, last: isize) -> Result<Self> {
         during("flatten_around", || {
             self.reshape_exactly(&layout::flattened_around(self.shape(), first, last)?)
@@ -239,6 +320,11 @@ impl Tensor {
     /// assert_eq!(one.view(DType::U8)?.shape(), [4]);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// If the size differs, and the last axis is missing or not contiguous, or the axes do not
+    /// divide into whole elements of `dtype`.
+    #[doc(alias = "view_dtype")]
     pub fn view(&self, dtype: DType) -> Result<Self> {
         during("view", || {
             self.derive(self.ndim(), dtype, |layout, out| {
@@ -249,6 +335,17 @@ impl Tensor {
     }
 
     /// The leading bytes of a contiguous tensor, as any shape and data type that fit in them.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// let workspace = Tensor::zeros(&[100], DType::U8)?;
+    /// assert_eq!(workspace.reinterpret(&[4, 4], DType::F32)?.data_ptr(), workspace.data_ptr());
+    /// assert!(workspace.reinterpret(&[4, 4], DType::F64).is_err());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the tensor is not contiguous, or has too few bytes.
     pub fn reinterpret(&self, shape: &[usize], dtype: DType) -> Result<Self> {
         during("reinterpret", || {
             self.derive(shape.len(), dtype, |_, out| {
@@ -315,6 +412,12 @@ impl Tensor {
     }
 
     /// A view that cannot be written, by dlbridge or by a consumer that honours the flag.
+    ///
+    /// ```
+    /// # use dlbridge::{ErrorKind, Tensor};
+    /// let mut frozen = Tensor::from_array([1, 2]).to_readonly();
+    /// assert_eq!(frozen.get_mut().unwrap_err().kind(), &ErrorKind::ReadOnly);
+    /// ```
     #[must_use]
     pub fn to_readonly(&self) -> Self {
         if self.is_readonly() {

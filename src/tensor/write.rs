@@ -35,9 +35,19 @@ pub(crate) enum Unwritable {
 impl Tensor {
     /// Write access, if no other clone, view or export can see the memory.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut tensor = Tensor::from_array([1, 2]);
+    /// let view = tensor.transposed();
+    /// assert!(tensor.get_mut().is_err());
+    /// drop(view);
+    /// assert!(tensor.get_mut().is_ok());
+    /// ```
+    ///
     /// # Errors
     /// If the tensor is read-only, self-overlapping or shared. Imported memory always counts as
     /// shared, since its producer may still use it.
+    #[doc(alias = "view_mut")]
     pub fn get_mut(&mut self) -> Result<TensorMut<'_>> {
         during("get_mut", || {
             self.require_writable()?;
@@ -51,6 +61,16 @@ impl Tensor {
     }
 
     /// Write access to memory that other handles or other libraries can see.
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let grid = Tensor::from_array([[1, 2], [3, 4]]);
+    /// let row = grid.slice(&[Index::At(0)])?;
+    /// // SAFETY: nothing uses `grid` during the write, or holds a slice of it.
+    /// unsafe { row.assume_exclusive() }?.fill(0)?;
+    /// assert_eq!(grid.as_slice::<i32>()?, [0, 0, 3, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Safety
     /// While the guard lives, nothing else may write the elements, nor read them during a write,
@@ -94,16 +114,36 @@ impl TensorMut<'_> {
     }
 
     /// The extent of each axis.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2, 3]]).get_mut()?.shape(), [1, 3]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "dims", alias = "size")]
     pub fn shape(&self) -> &[usize] {
         self.tensor.shape()
     }
 
     /// The distance between neighbours along each axis, in elements.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// assert_eq!(Tensor::from_array([[1, 2], [3, 4]]).get_mut()?.strides(), [2, 1]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "stride")]
     pub fn strides(&self) -> &[isize] {
         self.tensor.strides()
     }
 
     /// Where the elements live.
+    ///
+    /// ```
+    /// # use dlbridge::{Device, Tensor};
+    /// assert_eq!(Tensor::from_array([1]).get_mut()?.device(), Device::CPU);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn device(&self) -> Device {
         self.tensor.device()
     }
@@ -121,32 +161,75 @@ impl TensorMut<'_> {
     /// assert_eq!(grid.into_vec::<i32>()?, [0, 0, 0, 7]);
     /// # Ok::<(), dlbridge::Error>(())
     /// ```
+    #[doc(alias = "as_mut_ptr")]
     pub fn data_ptr(&mut self) -> *mut u8 {
         self.tensor.data_ptr()
     }
 
     /// The type of the elements.
+    ///
+    /// ```
+    /// # use dlbridge::{DType, Tensor};
+    /// assert_eq!(Tensor::from_array([1u8]).get_mut()?.dtype(), DType::U8);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "kind")]
     pub fn dtype(&self) -> DType {
         self.tensor.dtype()
     }
 
     /// Write access to part of the elements. See [`Tensor::slice`].
+    ///
+    /// ```
+    /// # use dlbridge::{Index, Tensor};
+    /// let mut row = Tensor::from_array([1, 2, 3, 4]);
+    /// row.get_mut()?.slice(&[Index::step(2)])?.fill(0)?;
+    /// assert_eq!(row.as_slice::<i32>()?, [0, 2, 0, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "slice_mut")]
     pub fn slice(&mut self, index: &[Index]) -> Result<TensorMut<'_>> {
         self.narrowed(|tensor| tensor.slice(index))
     }
 
     /// Write access with the axes reordered. See [`Tensor::permute`].
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut grid = Tensor::from_array([[0, 0], [0, 0]]);
+    /// grid.get_mut()?.permute(&[1, 0])?.set(&[0, 1], 7)?;
+    /// assert_eq!(grid.get::<i32>(&[1, 0])?, 7);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "permuted_axes")]
     pub fn permute(&mut self, axes: &[isize]) -> Result<TensorMut<'_>> {
         self.narrowed(|tensor| tensor.permute(axes))
     }
 
     /// The elements, under the conditions of [`Tensor::as_slice`].
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut row = Tensor::from_array([3, 1, 2]);
+    /// row.get_mut()?.as_mut_slice::<i32>()?.sort();
+    /// assert_eq!(row.as_slice::<i32>()?, [1, 2, 3]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    #[doc(alias = "as_slice_mut")]
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         // SAFETY: the slice is valid, and the guard's access is exclusive.
         during("as_mut_slice", || Ok(unsafe { self.tensor.typed_slice()?.as_mut() }))
     }
 
     /// Writes one element, under the conditions of [`Tensor::get`].
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut row = Tensor::from_array([1u8, 2]);
+    /// row.get_mut()?.set(&[1], 9u8)?;
+    /// assert_eq!(row.as_slice::<u8>()?, [1, 9]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     pub fn set<T: Element>(&mut self, index: &[usize], value: T) -> Result<()> {
         during("set", || {
             let first = self.tensor.typed_pointer::<T>()?;

@@ -36,8 +36,17 @@ impl Tensor {
     /// Whether the shapes and all values are equal. The data types may differ, and NaN equals
     /// nothing.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let row = Tensor::from_array([1u8, 2]);
+    /// assert!(row.equals(&Tensor::from_array([1f32, 2.]))?);
+    /// assert!(!row.equals(&row.unsqueeze(0)?)?);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the tensors differ in lanes, or only one holds handles.
+    #[doc(alias = "equal")]
     pub fn equals(&self, other: &Self) -> Result<bool> {
         during("equals", || {
             Ok(self.shape() == other.shape() && self.allclose(other, Tolerance::EXACT)?)

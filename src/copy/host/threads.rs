@@ -59,6 +59,10 @@ pub(crate) fn offer_pool(pool: &'static dyn HostPool) {
 /// Until [`set_num_threads`] is called, this is `DLBRIDGE_NUM_THREADS` if that is a positive
 /// number. Otherwise it is torch's number in a Python program that uses torch, and elsewhere the
 /// number of usable processors, up to 16.
+///
+/// ```
+/// assert!((1..=1024).contains(&dlbridge::num_threads()));
+/// ```
 pub fn num_threads() -> usize {
     // Not a `OnceLock`, which a child would wait on for good if it was forked at the wrong moment.
     static PROCESSORS: AtomicUsize = AtomicUsize::new(0);
@@ -76,6 +80,11 @@ pub fn num_threads() -> usize {
 }
 
 /// Sets [`num_threads`] for the whole process, up to 1024. With 1, no thread is ever started.
+///
+/// ```
+/// dlbridge::set_num_threads(std::num::NonZeroUsize::MIN);
+/// assert_eq!(dlbridge::num_threads(), 1);
+/// ```
 pub fn set_num_threads(threads: NonZeroUsize) {
     CHOSEN.store(threads.get(), Relaxed);
 }
