@@ -183,7 +183,7 @@ impl Tensor {
         view: ArrayView<'_, T, D>,
     ) -> Result<Self> {
         let elements = Elements::of(view.raw_view()).map(Elements::read_only);
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the elements borrowed, and the tensor is marked read-only.
         during("from_ndarray_view", || unsafe { elements?.owned_by(Owner::Nobody) })
     }
 
@@ -207,7 +207,7 @@ impl Tensor {
         mut view: ArrayViewMut<'_, T, D>,
     ) -> Result<Self> {
         let elements = Elements::of(view.raw_view_mut().raw_view());
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the elements borrowed, mutably, so they may be written.
         during("from_ndarray_view_mut", || unsafe { elements?.owned_by(Owner::Nobody) })
     }
 }
@@ -235,7 +235,8 @@ impl TensorMut<'_> {
             }
             let shape = stride_shape(layout, isize::unsigned_abs)?;
             let lowest = self.tensor.lowest_element::<T>()?;
-            // SAFETY: as in `as_ndarray`. No element repeats, and the guard's access is exclusive.
+            // SAFETY: from the lowest address, these strides reach each of the tensor's valid, aligned
+            // elements once, and the guard's access is exclusive.
             let mut view =
                 unsafe { RawArrayViewMut::from_shape_ptr(shape, lowest).deref_into_view_mut() };
             reversed_axes(layout).for_each(|axis| view.invert_axis(axis));

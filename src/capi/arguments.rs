@@ -35,7 +35,7 @@ pub(crate) fn count(what: &str, count: i32) -> Result<usize> {
 pub(crate) unsafe fn array<'a, T>(what: &str, values: *const T, len: i32) -> Result<&'a [T]> {
     match count(what, len)? {
         0 => Ok(&[]),
-        // SAFETY: passed on to the caller.
+        // SAFETY: the pointer is aligned and not NULL, so by the caller's word it has `len` values.
         len => Ok(unsafe { slice::from_raw_parts(pointer(what, values)?.as_ptr(), len) }),
     }
 }
@@ -46,14 +46,14 @@ pub(crate) unsafe fn array<'a, T>(what: &str, values: *const T, len: i32) -> Res
 /// As for [`array`], unless `ndim` is above the limit.
 pub(crate) unsafe fn signed_shape<'a>(shape: *const i64, ndim: i32) -> Result<&'a [isize]> {
     check_rank(count("the shape", ndim)?)?;
-    // SAFETY: passed on to the caller. An `isize` is 64 bits wide.
+    // SAFETY: the shape is NULL or has `ndim` values, and an `isize` is 64 bits wide.
     unsafe { array("the shape", shape.cast(), ndim) }
 }
 
 /// # Safety
 /// As for [`signed_shape`].
 pub(crate) unsafe fn extents<'a>(shape: *const i64, ndim: i32) -> Result<&'a [usize]> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: unless `ndim` is above the limit, the shape is NULL or has that many values.
     let shape = unsafe { signed_shape(shape, ndim) }?;
     if shape.iter().any(|&extent| extent < 0) {
         return Err(Error::invalid(format!(
@@ -86,7 +86,7 @@ pub(crate) fn read_flags(flags: u64, dtype: DLDataType) -> Result<(DType, bool)>
 /// # Safety
 /// `raw` must be NULL, or be as [`Tensor::from_unowned`] requires.
 pub(crate) unsafe fn bare(raw: *const DLTensor) -> Result<Tensor> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: `raw` is NULL or valid, and the caller keeps its elements for as long as the tensor.
     unsafe { Tensor::from_unowned(pointer("the DLTensor", raw)?.as_ref(), DlpackFlags::empty()) }
 }
 
@@ -96,6 +96,6 @@ pub(crate) unsafe fn bare(raw: *const DLTensor) -> Result<Tensor> {
 /// # Safety
 /// As for [`Stream::from_raw`].
 pub(crate) unsafe fn on_stream<T>(stream: *mut c_void, work: impl FnOnce() -> T) -> T {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller keeps the stream, which is of a primary context, until `work` returns.
     if stream.is_null() { work() } else { unsafe { Stream::from_raw(stream) }.scope(work) }
 }

@@ -20,14 +20,14 @@ unsafe fn buffer(data: *const c_void, nbytes: usize, like: &Tensor) -> Result<Te
         pointer("the buffer", data)?;
     }
     let memory = Memory::host(data.cast_mut().cast(), nbytes, Owner::Nobody);
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller keeps `nbytes` at `data` for as long as the result.
     unsafe { Tensor::over(memory, like.shape(), like.dtype()) }
 }
 
 /// # Safety
-/// The header's contract for the `dlb_fill` functions.
+/// `t` and `stream` must each be NULL or live, and nothing else may use the elements meanwhile.
 unsafe fn fill(name: &str, t: *mut dlb_tensor, value: Scalar, stream: *mut c_void) -> c_int {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the handle and the stream are live, and the caller keeps other uses off the elements.
     run(name, || unsafe { on_stream(stream, || borrow(t)?.assume_exclusive()?.fill(value)) })
 }
 
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn dlb_duplicate(
     stream: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and `out` is writable.
     unsafe { output_tensor("dlb_duplicate", out, || on_stream(stream, || borrow(t)?.copy())) }
 }
 
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn dlb_contiguous(
     stream: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and `out` is writable.
     unsafe {
         output_tensor("dlb_contiguous", out, || on_stream(stream, || borrow(t)?.contiguous()))
     }
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn dlb_aligned(
     stream: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and `out` is writable.
     unsafe {
         output_tensor("dlb_aligned", out, || on_stream(stream, || borrow(t)?.aligned(alignment)))
     }
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn dlb_cast(
     stream: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and `out` is writable.
     unsafe {
         output_tensor("dlb_cast", out, || {
             on_stream(stream, || borrow(t)?.astype(dtype_with(dtype, flags)?))
@@ -89,7 +89,7 @@ pub unsafe extern "C" fn dlb_to_device(
     stream: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and `out` is writable.
     unsafe {
         output_tensor("dlb_to_device", out, || {
             on_stream(stream, || borrow(t)?.to(device.try_into()?))
@@ -106,7 +106,8 @@ pub unsafe extern "C" fn dlb_concat(
     stream: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `parts` has `len` live handles, `device` is readable, `stream` is live, and `out`
+    // is writable.
     unsafe {
         output_tensor("dlb_concat", out, || {
             let parts = array("parts", parts, len)?.iter().map(|&part| borrow(part));
@@ -128,7 +129,7 @@ pub unsafe extern "C" fn dlb_copy(
     src: *const dlb_tensor,
     stream: *mut c_void,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: both handles and `stream` are live, and the caller keeps other uses off `dst`.
     unsafe {
         run("dlb_copy", || {
             on_stream(stream, || borrow(dst)?.assume_exclusive()?.copy_from(&*borrow(src)?))
@@ -142,7 +143,7 @@ pub unsafe extern "C" fn dlb_copy_dltensor(
     src: *const DLTensor,
     stream: *mut c_void,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: both memories last until `stream` is done, and the caller keeps other uses off `dst`.
     unsafe {
         run("dlb_copy_dltensor", || {
             let (both, theirs) = ([bare(dst)?, bare(src)?], Stream::from_raw(stream));
@@ -160,7 +161,7 @@ pub unsafe extern "C" fn dlb_copy_to_bytes(
     dst: *mut c_void,
     nbytes: usize,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live and `dst` has `nbytes` to write. A tensor that overlaps them is copied first.
     unsafe {
         run("dlb_copy_to_bytes", || {
             let tensor = borrow(t)?;
@@ -177,7 +178,7 @@ pub unsafe extern "C" fn dlb_copy_from_bytes(
     src: *const c_void,
     nbytes: usize,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, `src` has `nbytes`, and the caller keeps other uses off the elements.
     unsafe {
         run("dlb_copy_from_bytes", || {
             let tensor = borrow(t)?;
@@ -188,7 +189,7 @@ pub unsafe extern "C" fn dlb_copy_from_bytes(
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_fill(t: *mut dlb_tensor, value: f64, stream: *mut c_void) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and the caller keeps other uses off the elements.
     unsafe { fill("dlb_fill", t, value.into(), stream) }
 }
 
@@ -198,7 +199,7 @@ pub unsafe extern "C" fn dlb_fill_int(
     value: i64,
     stream: *mut c_void,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and the caller keeps other uses off the elements.
     unsafe { fill("dlb_fill_int", t, value.into(), stream) }
 }
 
@@ -208,7 +209,7 @@ pub unsafe extern "C" fn dlb_fill_uint(
     value: u64,
     stream: *mut c_void,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and the caller keeps other uses off the elements.
     unsafe { fill("dlb_fill_uint", t, value.into(), stream) }
 }
 
@@ -219,6 +220,6 @@ pub unsafe extern "C" fn dlb_fill_complex(
     im: f64,
     stream: *mut c_void,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live, and the caller keeps other uses off the elements.
     unsafe { fill("dlb_fill_complex", t, Complex::new(re, im).into(), stream) }
 }

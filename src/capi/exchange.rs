@@ -30,7 +30,7 @@ unsafe impl Send for Release {}
 impl Drop for Release {
     fn drop(&mut self) {
         if let Some(release) = self.0 {
-            // SAFETY: the header's contract, and a value is dropped once.
+            // SAFETY: the callback came with this context, to be called once, and a value is dropped once.
             unsafe { release(self.1) }
         }
     }
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn dlb_empty(
     device: DLDevice,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `shape` has `ndim` extents, and `out` is writable.
     unsafe {
         output_tensor("dlb_empty", out, || {
             placement(dtype, flags, device)?
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn dlb_zeros(
     device: DLDevice,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `shape` has `ndim` extents, and `out` is writable.
     unsafe {
         output_tensor("dlb_zeros", out, || {
             placement(dtype, flags, device)?.allocate(extents(shape, ndim)?, Contents::Zeros)
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn dlb_wrap(
     context: *mut c_void,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `out` is writable, and the memory that `raw` describes lasts until `release`.
     unsafe {
         output_tensor("dlb_wrap", out, || {
             let release = Release(release, context);
@@ -92,13 +92,13 @@ pub unsafe extern "C" fn dlb_wrap(
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_retain(t: *const dlb_tensor) -> *mut dlb_tensor {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live.
     unsafe { borrow(t).map_or(ptr::null_mut(), |tensor| into_handle(Tensor::clone(&tensor))) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_release(t: *mut dlb_tensor) {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and the caller gives its reference up.
     unsafe {
         if !t.is_null() {
             run("dlb_release", || borrow(t).map(ManuallyDrop::into_inner).map(drop));
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn dlb_from_dlpack(
     src: *mut DLManagedTensor,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller gives up `src`, a live managed tensor, and `out` is writable.
     unsafe { output_tensor("dlb_from_dlpack", out, || Tensor::from_dlpack_legacy(src)) }
 }
 
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn dlb_from_dlpack_versioned(
     src: *mut DLManagedTensorVersioned,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller gives up `src`, a live managed tensor, and `out` is writable.
     unsafe { output_tensor("dlb_from_dlpack_versioned", out, || Tensor::from_dlpack(src)) }
 }
 
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn dlb_to_dlpack(
     t: *const dlb_tensor,
     out: *mut *mut DLManagedTensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe {
         output(
             "dlb_to_dlpack",
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn dlb_to_dlpack_versioned(
     t: *const dlb_tensor,
     out: *mut *mut DLManagedTensorVersioned,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe {
         output(
             "dlb_to_dlpack_versioned",
@@ -158,12 +158,12 @@ pub unsafe extern "C" fn dlb_to_dlpack_versioned(
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_delete_dlpack(managed: *mut DLManagedTensor) {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller gives up `managed`, a live managed tensor.
     unsafe { DLManagedTensor::delete(managed.cast()) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_delete_dlpack_versioned(managed: *mut DLManagedTensorVersioned) {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller gives up `managed`, a live managed tensor.
     unsafe { DLManagedTensorVersioned::delete(managed.cast()) }
 }

@@ -26,7 +26,7 @@ pub struct dlb_needs {
 /// # Safety
 /// `needs` must be NULL, or be as the header describes it for `'a`.
 pub(crate) unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller vouches that `needs` is NULL or readable.
     let dlb_needs { dtype, device, ndim, shape, alignment, flags } =
         unsafe { pointer("needs", needs)?.read() };
     let layout = DLB_NEED_CONTIGUOUS | DLB_NEED_NON_EMPTY | DLB_NEED_SCALAR;
@@ -42,7 +42,7 @@ pub(crate) unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>
         _ => needs.device(device.try_into()?),
     };
     if !shape.is_null() {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller vouches that a shape that is not NULL has `ndim` values, for `'a`.
         needs = needs.shape(unsafe { signed_shape(shape, ndim) }?);
     } else if ndim != 0 {
         needs = needs.rank(count("the shape", ndim)?);
@@ -64,25 +64,25 @@ pub(crate) unsafe fn read_needs<'a>(needs: *const dlb_needs) -> Result<Needs<'a>
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_flags(t: *const dlb_tensor, out: *mut u64) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output("dlb_flags", (out, 0), || borrow(t), |tensor| Ok(tensor.flags().bits())) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_nbytes(t: *const dlb_tensor, out: *mut usize) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output("dlb_nbytes", (out, 0), || borrow(t), |tensor| Ok(tensor.nbytes())) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_validate(raw: *const DLTensor) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `raw` leads to its `ndim` extents and strides, and no element is touched.
     unsafe { run("dlb_validate", || bare(raw).map(drop)) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_is_contiguous(raw: *const DLTensor, out: *mut c_int) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `raw` leads to its `ndim` extents and strides, and `out` is writable.
     unsafe {
         output(
             "dlb_is_contiguous",
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn dlb_is_contiguous(raw: *const DLTensor, out: *mut c_int
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_check(t: *const dlb_tensor, needs: *const dlb_needs) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `needs` is readable, with its shape.
     unsafe { run("dlb_check", || borrow(t)?.check(&read_needs(needs)?)) }
 }
 
@@ -104,6 +104,6 @@ pub unsafe extern "C" fn dlb_check_dltensor(
     raw: *const DLTensor,
     needs: *const dlb_needs,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `raw` and `needs` are readable, with their arrays, and no element is touched.
     unsafe { run("dlb_check_dltensor", || bare(raw)?.check(&read_needs(needs)?)) }
 }

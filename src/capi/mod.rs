@@ -1,5 +1,6 @@
 //! The C library. `include/dlbridge.h` documents every function, and is their safety contract: a
-//! pointer is NULL, or is what the header says it is.
+//! pointer is NULL, or is what the header says it is. The `SAFETY` comments here speak of the
+//! pointers that are not NULL, as the others are checked.
 //!
 //! The Python package has these functions too, unexported, and lends them to extensions.
 //!

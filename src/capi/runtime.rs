@@ -29,18 +29,18 @@ pub extern "C" fn dlb_release_cached_memory() -> c_int {
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_record_stream(t: *const dlb_tensor, stream: *mut c_void) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live.
     unsafe { run("dlb_record_stream", || borrow(t)?.record_stream(Stream::from_raw(stream))) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_order_before(t: *const dlb_tensor, stream: *mut c_void) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` and `stream` are live.
     unsafe { run("dlb_order_before", || borrow(t)?.order_before(Stream::from_raw(stream))) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_synchronize(t: *const dlb_tensor) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live.
     unsafe { run("dlb_synchronize", || borrow(t)?.synchronize()) }
 }

@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result, Tensor, TensorSpec};
 
 /// A descriptor of our own. The standard library cannot be given a number that may not be open.
 fn duplicate(fd: c_int) -> Result<OwnedFd> {
-    // SAFETY: the call takes any number, and nothing else owns the descriptor that it returns.
+    // SAFETY: the call takes any number, open or not.
     match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) } {
         -1 => {
             let error = io::Error::last_os_error();
@@ -21,7 +21,7 @@ fn duplicate(fd: c_int) -> Result<OwnedFd> {
             let code = error.raw_os_error().unwrap_or_default();
             Err(ErrorKind::Os { call: "fcntl", code, problem }.into())
         }
-        // SAFETY: as above.
+        // SAFETY: the descriptor is open and new, so nothing else owns it.
         ours => Ok(unsafe { OwnedFd::from_raw_fd(ours) }),
     }
 }
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn dlb_zeros_shared(
     flags: u64,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `shape` has `ndim` extents, and `out` is writable.
     unsafe {
         output_tensor("dlb_zeros_shared", out, || {
             Tensor::zeros_shared(extents(shape, ndim)?, dtype_with(dtype, flags)?)
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn dlb_share_memory(
     t: *const dlb_tensor,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_share_memory", out, || borrow(t)?.share_memory()) }
 }
 
@@ -58,7 +58,7 @@ pub unsafe extern "C" fn dlb_shared_fd(
     offset: *mut usize,
 ) -> c_int {
     let unshared = || Error::invalid("the tensor is not in shared memory; call dlb_share_memory");
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, both outputs are writable, and the caller keeps writes from racing.
     unsafe {
         output(
             "dlb_shared_fd",
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn dlb_from_shared_fd(
     flags: u64,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: both arrays have `ndim` values, `out` is writable, and no write races a read.
     unsafe {
         output_tensor("dlb_from_shared_fd", out, || {
             let (shape, (dtype, readonly)) = (extents(shape, ndim)?, read_flags(flags, dtype)?);

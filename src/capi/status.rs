@@ -86,7 +86,7 @@ pub(super) unsafe fn output<T, C>(
         Ok(())
     });
     if let Some(place) = place {
-        // SAFETY: passed on to the caller.
+        // SAFETY: `out` is aligned and not NULL, so by the caller's word it is writable.
         unsafe { place.write(result) };
     }
     status

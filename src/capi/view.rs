@@ -49,7 +49,7 @@ pub unsafe extern "C" fn dlb_slice(
     len: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, `index` has `len` entries, and `out` is writable.
     unsafe {
         output_tensor("dlb_slice", out, || {
             if len > MAX_INDICES {
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn dlb_permute(
     axes: *const i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, `axes` has an entry for each of its axes, and `out` is writable.
     unsafe {
         output_tensor("dlb_permute", out, || {
             let tensor = borrow(t)?;
@@ -84,13 +84,13 @@ pub unsafe extern "C" fn dlb_swap_axes(
     b: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_swap_axes", out, || borrow(t)?.swap_axes(a as isize, b as isize)) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_transpose(t: *const dlb_tensor, out: *mut *mut dlb_tensor) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_transpose", out, || Ok(borrow(t)?.transposed())) }
 }
 
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn dlb_squeeze(
     axis: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_squeeze", out, || borrow(t)?.squeeze(axis as isize)) }
 }
 
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn dlb_unsqueeze(
     axis: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_unsqueeze", out, || borrow(t)?.unsqueeze(axis as isize)) }
 }
 
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn dlb_broadcast_to(
     ndim: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, `shape` has `ndim` extents, and `out` is writable.
     unsafe {
         output_tensor("dlb_broadcast_to", out, || borrow(t)?.broadcast_to(extents(shape, ndim)?))
     }
@@ -134,13 +134,13 @@ pub unsafe extern "C" fn dlb_reshape(
     ndim: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, `shape` has `ndim` extents, and `out` is writable.
     unsafe { output_tensor("dlb_reshape", out, || borrow(t)?.reshape(signed_shape(shape, ndim)?)) }
 }
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_collapse(t: *const dlb_tensor, out: *mut *mut dlb_tensor) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_collapse", out, || Ok(borrow(t)?.collapsed())) }
 }
 
@@ -151,7 +151,7 @@ pub unsafe extern "C" fn dlb_flatten(
     last: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe {
         output_tensor("dlb_flatten", out, || borrow(t)?.flatten(first as isize, last as isize))
     }
@@ -163,7 +163,7 @@ pub unsafe extern "C" fn dlb_flatten_to(
     ndim: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe {
         output_tensor("dlb_flatten_to", out, || borrow(t)?.flatten_to(count("the shape", ndim)?))
     }
@@ -176,7 +176,7 @@ pub unsafe extern "C" fn dlb_flatten_around(
     last: i32,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe {
         output_tensor("dlb_flatten_around", out, || {
             borrow(t)?.flatten_around(first as isize, last as isize)
@@ -191,7 +191,7 @@ pub unsafe extern "C" fn dlb_view(
     flags: u64,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_view", out, || borrow(t)?.view(dtype_with(dtype, flags)?)) }
 }
 
@@ -204,7 +204,7 @@ pub unsafe extern "C" fn dlb_reinterpret(
     flags: u64,
     out: *mut *mut dlb_tensor,
 ) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, `shape` has `ndim` extents, and `out` is writable.
     unsafe {
         output_tensor("dlb_reinterpret", out, || {
             borrow(t)?.reinterpret(extents(shape, ndim)?, dtype_with(dtype, flags)?)
@@ -214,6 +214,6 @@ pub unsafe extern "C" fn dlb_reinterpret(
 
 #[cfg_attr(feature = "capi", unsafe(no_mangle))]
 pub unsafe extern "C" fn dlb_to_readonly(t: *const dlb_tensor, out: *mut *mut dlb_tensor) -> c_int {
-    // SAFETY: the header's contract.
+    // SAFETY: `t` is live, and `out` is writable.
     unsafe { output_tensor("dlb_to_readonly", out, || Ok(borrow(t)?.to_readonly())) }
 }

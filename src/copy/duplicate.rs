@@ -259,7 +259,7 @@ impl Tensor {
         shape: &[usize],
         dtype: DType,
     ) -> Result<Self> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps `nbytes` at `data` for as long as the tensor, so it needs no owner.
         unsafe { Self::over(Memory::host(data, nbytes, Owner::Nobody), shape, dtype) }
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Spare(Handle);
 
 // SAFETY: the driver's events can be used from any thread.
 unsafe impl Send for Spare {}
-// SAFETY: as above; one is recorded only while nobody shares it.
+// SAFETY: the driver's calls are thread-safe, and an event is recorded only while nobody shares it.
 unsafe impl Sync for Spare {}
 
 impl Spare {

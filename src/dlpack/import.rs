@@ -202,7 +202,7 @@ impl Tensor {
         release: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
         let (callback, _) = Callback::dropping(OnDrop(Some(release)));
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the elements until `release`, which the owner calls when dropped.
         during("from_foreign", || unsafe {
             Self::adopt(raw, Dialect::Versioned(flags), || Owner::Foreign(callback))
         })
@@ -228,7 +228,7 @@ impl Tensor {
     /// As for [`from_foreign`](Self::from_foreign).
     #[doc(alias = "from_blob")]
     pub unsafe fn from_unowned(raw: &DLTensor, flags: DlpackFlags) -> Result<Self> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: no owner is needed, as the caller keeps the elements for as long as any handle.
         during("from_unowned", || unsafe {
             Self::adopt(raw, Dialect::Versioned(flags), || Owner::Nobody)
         })

@@ -8,7 +8,7 @@ use crate::ffi::{self, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
 use crate::storage::{Block, Callback};
 use crate::{ErrorKind, Result};
 
-/// A managed tensor of either ABI. Every method needs `managed` to be live.
+/// A managed tensor of either ABI. Every method needs `managed` to be live, or for `delete`, NULL.
 pub(crate) trait Managed: Sized {
     unsafe fn deleter(managed: NonNull<Self>) -> Option<unsafe extern "C" fn(*mut Self)>;
 

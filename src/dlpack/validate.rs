@@ -102,7 +102,7 @@ pub(super) unsafe fn read(raw: &DLTensor, dialect: Dialect) -> Result<(Draft, De
     // SAFETY: the caller vouches for the shape's length.
     let (shape, dtype, device) = unsafe { read_fields(raw, dialect) }?;
     let mut layout = Draft::with_capacity(shape.len());
-    // SAFETY: and for that of the strides.
+    // SAFETY: the caller vouches that the strides are NULL or as long as the shape.
     match unsafe { per_axis(raw.strides, shape.len()) }? {
         Some(strides) => layout.extend(Layout { shape, strides }.axes()),
         None => layout.set_contiguous(shape),

@@ -60,7 +60,7 @@ impl Callback {
 impl Drop for Callback {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: promised to the constructor, and a value is dropped once.
+        // SAFETY: the constructors require that one call be sound, and a value is dropped once.
         unsafe { (self.release)(self.context) }
     }
 }

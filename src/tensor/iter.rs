@@ -46,7 +46,7 @@ pub struct Iter<'a, T> {
 
 // SAFETY: it only reads, like the `&Tensor` that it borrows.
 unsafe impl<T: Element> Send for Iter<'_, T> {}
-// SAFETY: as above.
+// SAFETY: a shared reference reaches no element, and a clone only reads them.
 unsafe impl<T: Element> Sync for Iter<'_, T> {}
 
 impl<T: Element> Iterator for Iter<'_, T> {

@@ -107,13 +107,15 @@ impl Cast {
     #[inline]
     pub(super) unsafe fn run(&self, src: *const u8, dst: *mut u8, count: usize) {
         match self.steps[..] {
-            // SAFETY: passed on to the caller.
+            // SAFETY: each side has `count` items, and an item is `inputs` of the step's values.
             [(step, inputs)] => unsafe { step.run(self.simd, src, dst, count * inputs) },
-            // SAFETY: passed on to the caller.
+            // SAFETY: the caller vouches for `count` items on each side, which lie apart.
             _ => unsafe { self.run_chain(src, dst, count) },
         }
     }
 
+    /// # Safety
+    /// As for [`run`](Self::run).
     unsafe fn run_chain(&self, src: *const u8, dst: *mut u8, count: usize) {
         #[repr(align(64))]
         struct Buffers(MaybeUninit<[[u8; BATCH * WIDEST_ITEM]; 2]>);

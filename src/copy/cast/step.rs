@@ -22,7 +22,7 @@ impl Step {
     /// Like [`of`](Self::of), for a function that gains from the widest instructions.
     pub(super) fn wide<M: Map>() -> Self {
         unsafe fn each_wide<M: Map>(simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
-            // SAFETY: see `Step::run`.
+            // SAFETY: the caller of `run` vouches for `count` values on each side, which lie apart.
             simd.vectorize_wide(
                 #[inline(always)]
                 move || unsafe { apply::<M>(src, dst, count) },
@@ -34,7 +34,7 @@ impl Step {
     /// Converts `f16` to `f32` or back, with the processor's instruction if it has one.
     pub(super) fn of_f16<M: Map>() -> Self {
         unsafe fn convert<M: Map>(simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
-            // SAFETY: see `Step::run`. The loops that `simd` gives are for this processor.
+            // SAFETY: each side has `count` values, and the loops of `simd` are for this processor.
             unsafe {
                 match simd.f16_loops() {
                     Some([widen, _]) if size_of::<M::From>() == 2 => widen(src, dst, count),
@@ -55,19 +55,23 @@ impl Step {
     }
 }
 
+/// # Safety
+/// As for [`Step::run`].
 unsafe fn each<M: Map>(simd: Simd, src: *const u8, dst: *mut u8, count: usize) {
-    // SAFETY: see `Step::run`.
+    // SAFETY: the caller of `run` vouches for `count` values on each side, which lie apart.
     simd.vectorize(
         #[inline(always)]
         move || unsafe { apply::<M>(src, dst, count) },
     );
 }
 
+/// # Safety
+/// As for [`Step::run`].
 #[inline(always)]
 unsafe fn apply<M: Map>(src: *const u8, dst: *mut u8, count: usize) {
     let (src, dst) = (src.cast::<M::From>(), dst.cast::<M::To>());
     for at in 0..count {
-        // SAFETY: see `Step::run`.
+        // SAFETY: `at` is below `count`, and any bits are an input.
         unsafe { dst.add(at).write_unaligned(M::apply(src.add(at).read_unaligned())) }
     }
 }

@@ -201,7 +201,7 @@ impl Located {
 unsafe fn submit(queue: Queue, regions: &[Region<'_>], launch: &Launch) -> Result<()> {
     let memories: Vec<_> = regions.iter().map(|region| region.tensor.block.pending()).collect();
     let name = launch.name;
-    // SAFETY: passed on to the caller; the tensors' memory outlasts the work that it has pending.
+    // SAFETY: the launch touches only these regions, whose memory outlasts its pending work.
     queue.submit(&memories, |work| unsafe { work.launch(name, launch.blocks, &launch.arguments) })
 }
 
@@ -213,7 +213,7 @@ pub(super) unsafe fn copy(queue: Queue, dst: Region<'_>, src: Region<'_>) -> Res
     let space = Space::Device(queue.ordinal());
     let mut located = Located::new(dst, src);
     if let Some(run) = super::single_run(&located.plan, dst, src) {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the run is planned from these regions, both of which the queue's device can reach.
         return unsafe { run.queue(queue, (dst, space), (src, space)) };
     }
     let launch = if super::moves_bytes(&located.plan, src) {

@@ -96,7 +96,7 @@ impl Run {
         (src, from): (Region<'_>, Space),
     ) -> Result<()> {
         let memories = [dst.tensor.block.pending(), src.tensor.block.pending()];
-        // SAFETY: passed on to the caller; the tensors' memory outlasts the work that it has pending.
+        // SAFETY: the run lies in these regions and spaces, whose memory outlasts its pending work.
         queue.submit(&memories, |work| unsafe {
             work.copy((self.to, to), (self.from, from), self.bytes)
         })

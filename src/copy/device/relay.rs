@@ -47,8 +47,11 @@ impl<'a> End<'a> {
     }
 
     /// Copies between two regions in this end's place.
+    ///
+    /// # Safety
+    /// As for [`transfer`](crate::copy::transfer), and both must lie there.
     unsafe fn copy_locally(self, dst: Region<'_>, src: Region<'_>) -> Result<()> {
-        // SAFETY: see `relay`.
+        // SAFETY: the caller may write `dst`, and both lie where this end's queue, or the host, reaches.
         unsafe {
             match self.queue {
                 Some(queue) => launch::copy(queue, dst, src),

@@ -66,6 +66,8 @@ impl Grid {
         }
     }
 
+    /// # Safety
+    /// As for [`copy`](Self::copy), of elements that have the size of `T`.
     unsafe fn copy_as<T: Copy>(self, src: *const u8, dst: *mut u8, simd: Simd) {
         let (size, Axis { src: from, dst: to, .. }) = (size_of::<T>() as isize, self.columns);
         // SAFETY: every arm has the grid's own steps.
@@ -85,6 +87,9 @@ impl Grid {
     }
 
     /// For adjacent places, from elements `STEP` apart. A constant step lets the loop vectorise.
+    ///
+    /// # Safety
+    /// As for [`copy_as`](Self::copy_as), and the grid must have those steps.
     #[inline(always)]
     unsafe fn gather<T: Copy, const STEP: isize>(self, src: *const u8, dst: *mut u8) {
         for row in 0..self.rows.extent as isize {
@@ -103,6 +108,9 @@ impl Grid {
     }
 
     /// For a source that runs down the columns, and a destination that runs along the rows.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy), and the elements must be adjacent in those directions.
     unsafe fn try_transpose(self, src: *const u8, dst: *mut u8, size: usize, simd: Simd) -> bool {
         let Self { columns, rows } = self;
         let width = columns.extent.min(STRIP_COLUMNS);

@@ -206,6 +206,8 @@ impl<'a> Job<'a> {
     /// `memory` must be [`scratch_bytes`](Self::scratch_bytes) long, aligned to a cache line, and
     /// otherwise unused while the result lives.
     pub(super) unsafe fn scratch(&self, mut memory: *mut u8) -> Scratch<'a> {
+        /// # Safety
+        /// `start` must be aligned, and have room for `len` values that nothing else uses for `'a`.
         unsafe fn filled<'a, T>(
             (start, len): (*mut u8, usize),
             value: impl Fn() -> T,

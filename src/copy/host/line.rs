@@ -70,9 +70,11 @@ impl Line {
         }
     }
 
+    /// # Safety
+    /// As for [`gather`](Self::gather).
     unsafe fn gather_portably(&self, src: *const u8, dst: *mut u8, count: usize) {
         let (size, width) = (self.size, self.size * self.pattern.len());
-        // SAFETY: see `gather`.
+        // SAFETY: only the elements of `count` columns are read, and `dst` has room for them.
         unsafe {
             if self.step == 0 {
                 // Every column is the same, so the output can double itself.

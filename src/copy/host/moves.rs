@@ -32,6 +32,9 @@ pub(super) use with_known_size;
 #[inline(always)]
 pub(super) unsafe fn move_element(src: *const u8, dst: *mut u8, size: usize) {
     /// Whole pieces, the last of which may overlap the one before it.
+    ///
+    /// # Safety
+    /// As for `move_element`, and `size` must be at least `PIECE`.
     #[inline(always)]
     unsafe fn in_pieces<const PIECE: usize>(src: *const u8, dst: *mut u8, size: usize) {
         let mut at = 0;
@@ -45,7 +48,7 @@ pub(super) unsafe fn move_element(src: *const u8, dst: *mut u8, size: usize) {
             ptr::copy_nonoverlapping(src.add(size - PIECE), dst.add(size - PIECE), PIECE);
         }
     }
-    // SAFETY: passed on to the caller; each arm's piece fits.
+    // SAFETY: the caller vouches for `size` bytes on each side, and no arm's piece is larger.
     unsafe {
         match size {
             64.. => in_pieces::<64>(src, dst, size),

@@ -74,6 +74,8 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// # Safety
+    /// As for [`write`](Self::write), of columns that have the destination's format already.
     #[inline(always)]
     unsafe fn store<const PADDED: bool>(
         &mut self,
@@ -83,7 +85,7 @@ impl<'a> Output<'a> {
         columns: usize,
     ) {
         let Job { to, plan, store, dst_width: width, column_step, .. } = *self.job;
-        // SAFETY: see `write`.
+        // SAFETY: each way reads the columns at `src`, and writes only their places, which are ours.
         unsafe {
             match store {
                 Store::Contiguous | Store::Prefetched if columns * width <= CACHE_LINE => {
@@ -111,10 +113,10 @@ impl<'a> Output<'a> {
     /// Completes every write so far.
     ///
     /// # Safety
-    /// See [`write`](Self::write).
+    /// Every place that was given to [`write`](Self::write) must still be this thread's.
     pub(super) unsafe fn finish(&mut self) {
         if self.job.store == Store::Streamed {
-            // SAFETY: passed on to the caller.
+            // SAFETY: the places that were given to `write` are this thread's until this returns.
             self.streams.iter_mut().for_each(|stream| unsafe { stream.finish() });
             fence();
         }

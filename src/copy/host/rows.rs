@@ -88,6 +88,9 @@ pub(super) unsafe fn copy(
 }
 
 /// `axes` are the plan's, some perhaps shorter.
+///
+/// # Safety
+/// As for [`copy`], of the items that `axes` reach from these two addresses.
 unsafe fn copy_part(
     (from, to): (*const u8, *mut u8),
     plan: &Plan,

@@ -15,6 +15,8 @@ pub(super) unsafe fn transpose(strip: &Strip<'_>, simd: Simd) {
     }
 }
 
+/// # Safety
+/// As for [`transpose`].
 unsafe fn one_by_one(strip: &Strip<'_>) {
     let &Strip { src, columns, rows, row_step, size, dst, pitch, .. } = strip;
     with_known_size!(size => for (column, &offset) in columns.iter().enumerate() {

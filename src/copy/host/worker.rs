@@ -77,6 +77,9 @@ impl<'a> Worker<'a> {
     }
 
     /// Works down the tile in strips that are a cache line or so of the source high.
+    ///
+    /// # Safety
+    /// The tile must be this thread's to write, with its rows and columns listed.
     unsafe fn transpose(&mut self, tile: &Tile, next: &Tile, row_step: isize) {
         let job = self.job;
         let (rows, columns) = (tile.rows.len(), tile.columns.len());
@@ -172,6 +175,9 @@ impl<'a> Worker<'a> {
     }
 
     /// Works along the tile in pieces, and through all its rows for each piece.
+    ///
+    /// # Safety
+    /// The tile must be this thread's to write, with its rows listed.
     #[inline(always)]
     unsafe fn copy_rows(&mut self, tile: &Tile, next: &Tile) {
         let job = self.job;

@@ -42,7 +42,7 @@ trait Table: Vector {
     unsafe fn store_lane(self, lane: usize, dst: *mut u8);
 }
 
-/// A loop over adjacent values, from a source to a destination.
+/// A loop over adjacent values, from a source to a destination. Each side must have that many.
 pub(super) type Loop = unsafe fn(*const u8, *mut u8, usize);
 
 /// Which instructions the kernels may use. A level is the proof that the processor has them.

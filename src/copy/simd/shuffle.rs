@@ -137,7 +137,8 @@ impl Shuffle {
     ) -> usize {
         let mut done = 0;
         let &Self { loads, columns, src_step, dst_step, .. } = self;
-        // SAFETY: see `run`.
+        // SAFETY: the processor has `V`. A round that starts by `last` loads only within the available
+        // columns, and stores within the margin of `dst`.
         unsafe {
             let mut masks = [[V::zero(); PIECES]; OUTPUTS];
             for (vectors, bytes) in masks.iter_mut().zip(&self.masks) {

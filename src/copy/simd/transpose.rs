@@ -138,13 +138,16 @@ impl Strip<'_> {
     }
 }
 
+/// # Safety
+/// The processor must have `V`. Each of `N * V::LANES` columns must have a lane to read, and each of
+/// `N` rows at `dst` room for a vector.
 #[inline(always)]
 unsafe fn block<V: Vector, const N: usize>(
     column: impl Fn(usize) -> *const u8,
     dst: *mut u8,
     pitch: usize,
 ) {
-    // SAFETY: see `in_blocks`.
+    // SAFETY: each load is a lane of one of the caller's columns, and each store one of its rows.
     unsafe {
         let mut vectors = [V::zero(); 16];
         unrolled!(at < N => vectors[at] = V::load(|lane| column(at + lane * N)));

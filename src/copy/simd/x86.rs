@@ -71,12 +71,17 @@ impl Level {
     /// As for [`Strip::transpose_in_vectors`].
     #[inline]
     pub(super) unsafe fn transpose(self, strip: &Strip<'_>) -> bool {
+        /// # Safety
+        /// The processor must have AVX2, and the strip be as `transpose` requires.
         #[target_feature(enable = "avx2")]
         unsafe fn narrow(strip: &Strip<'_>) -> bool {
             // SAFETY: the caller vouches for the strip.
             unsafe { strip.in_blocks_of::<__m256i>() }
         }
         /// A block of bytes needs more registers than AVX2 has. Wider elements gain nothing.
+        ///
+        /// # Safety
+        /// The processor must have AVX-512, and the strip be of bytes, 64 or more columns wide.
         #[target_feature(enable = "avx512f,avx512bw")]
         unsafe fn wide(strip: &Strip<'_>) -> bool {
             // SAFETY: the caller vouches for the strip of bytes, whose rows each fill a register.

@@ -91,7 +91,7 @@ pub(crate) struct Block(NonNull<Header>);
 // SAFETY: what changes in the header is atomic or locked, and every owner may be dropped on any
 // thread. Shared access never reaches into an owner that is not `Sync`.
 unsafe impl Send for Block {}
-// SAFETY: as above.
+// SAFETY: a shared reference can do no more than a clone that is sent to another thread.
 unsafe impl Sync for Block {}
 
 // A panic cannot leave a header half changed, and an owner is only ever dropped.
