@@ -223,9 +223,10 @@ impl Tensor {
             ));
         }
         let (address, alignment) = (self.data_ptr().addr(), T::DTYPE.alignment());
-        match self.is_aligned_to(alignment) {
-            true => Ok(()),
-            false => Err(ErrorKind::Misaligned { address, alignment }.into()),
+        if self.is_aligned_to(alignment) {
+            Ok(())
+        } else {
+            Err(ErrorKind::Misaligned { address, alignment }.into())
         }
     }
 }

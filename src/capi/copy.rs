@@ -113,9 +113,10 @@ pub unsafe extern "C" fn dlb_concat(
             let parts = array("parts", parts, len)?.iter().map(|&part| borrow(part));
             let parts = parts.collect::<Result<Vec<_>>>()?;
             let parts = parts.iter().map(|part| &**part);
-            on_stream(stream, || match device.is_null() {
-                true => Tensor::concat(parts, axis as isize),
-                false => {
+            on_stream(stream, || {
+                if device.is_null() {
+                    Tensor::concat(parts, axis as isize)
+                } else {
                     Tensor::concat_on(parts, axis as isize, device.read_unaligned().try_into()?)
                 }
             })

@@ -100,9 +100,12 @@ impl Tensor {
     /// From complex to real, between different numbers of lanes, and to or from handles.
     #[doc(alias = "to_dtype", alias = "to_kind")]
     pub fn astype(&self, dtype: DType) -> Result<Self> {
-        during("astype", || match dtype == self.dtype() {
-            true => Ok(self.clone()),
-            false => self.duplicate(Encoding::PLAIN, Placement { dtype, ..Placement::of(self) }),
+        during("astype", || {
+            if dtype == self.dtype() {
+                Ok(self.clone())
+            } else {
+                self.duplicate(Encoding::PLAIN, Placement { dtype, ..Placement::of(self) })
+            }
         })
     }
 
@@ -119,9 +122,12 @@ impl Tensor {
     /// As for [`copy`](Self::copy), on either device.
     #[doc(alias = "to_device")]
     pub fn to(&self, device: Device) -> Result<Self> {
-        during("to", || match device == self.device() {
-            true => Ok(self.clone()),
-            false => self.duplicate(Encoding::PLAIN, Placement { device, ..Placement::of(self) }),
+        during("to", || {
+            if device == self.device() {
+                Ok(self.clone())
+            } else {
+                self.duplicate(Encoding::PLAIN, Placement { device, ..Placement::of(self) })
+            }
         })
     }
 

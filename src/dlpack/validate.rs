@@ -45,9 +45,10 @@ unsafe fn per_axis<'a, T>(values: *mut i64, rank: usize) -> Result<Option<&'a [T
 #[cold]
 fn invalid_shape(shape: &[usize], dtype: DType) -> Error {
     let signed: Vec<_> = shape.iter().map(|&extent| extent as isize).collect();
-    match signed.iter().any(|&extent| extent < 0) {
-        true => invalid(format!("shape {signed:?} has a negative extent")),
-        false => invalid(format!("shape {shape:?} of {dtype} is too large to address")),
+    if signed.iter().any(|&extent| extent < 0) {
+        invalid(format!("shape {signed:?} has a negative extent"))
+    } else {
+        invalid(format!("shape {shape:?} of {dtype} is too large to address"))
     }
 }
 

@@ -115,9 +115,10 @@ impl Lane {
 
     /// The least and the greatest value of an integer format.
     pub(crate) const fn integer_range(self) -> (i128, i128) {
-        match self.is_signed_integer() {
-            true => (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
-            false => (0, (1 << self.bits()) - 1),
+        if self.is_signed_integer() {
+            (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1)
+        } else {
+            (0, (1 << self.bits()) - 1)
         }
     }
 

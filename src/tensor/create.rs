@@ -196,9 +196,10 @@ impl Tensor {
         let nbytes = size_of_val(values);
         // The owner's `Drop` may read its `bool`s, and a view as `u8` could have made them invalid.
         let data = values.as_mut_ptr().cast();
-        let owner = match T::DTYPE == DType::BOOL {
-            true => Owner::Foreign(callback),
-            false => Owner::Exclusive(callback),
+        let owner = if T::DTYPE == DType::BOOL {
+            Owner::Foreign(callback)
+        } else {
+            Owner::Exclusive(callback)
         };
         // SAFETY: the slice is borrowed mutably from the owner for as long as that lives.
         during("from_owner_mut", || unsafe {

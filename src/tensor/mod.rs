@@ -239,9 +239,10 @@ impl Tensor {
     #[inline]
     pub fn is_aligned_to(&self, alignment: usize) -> bool {
         let position = self.position();
-        let is_multiple = match alignment.is_power_of_two() {
-            true => position & (alignment - 1) == 0, // Spares every hand-over a division.
-            false => position.is_multiple_of(alignment),
+        let is_multiple = if alignment.is_power_of_two() {
+            position & (alignment - 1) == 0 // Spares every hand-over a division.
+        } else {
+            position.is_multiple_of(alignment)
         };
         is_multiple || self.is_empty()
     }

@@ -397,9 +397,10 @@ impl Tensor {
         }
         let mut canonical = LayoutBuf::new();
         self.layout().canonical(&mut canonical);
-        match canonical.layout() == self.layout() {
-            true => self,
-            false => self.rearranged(|_, out| out.extend(canonical.layout().axes())),
+        if canonical.layout() == self.layout() {
+            self
+        } else {
+            self.rearranged(|_, out| out.extend(canonical.layout().axes()))
         }
     }
 

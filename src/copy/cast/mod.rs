@@ -127,9 +127,10 @@ impl Cast {
             unsafe {
                 let mut input = src.add(start * self.src_size);
                 for (position, &(step, inputs)) in self.steps.iter().enumerate() {
-                    let output = match position + 1 == self.steps.len() {
-                        true => dst.add(start * self.dst_size),
-                        false => buffers.add(position % 2).cast(),
+                    let output = if position + 1 == self.steps.len() {
+                        dst.add(start * self.dst_size)
+                    } else {
+                        buffers.add(position % 2).cast()
                     };
                     step.run(self.simd, input, output, BATCH.min(count - start) * inputs);
                     input = output;

@@ -72,11 +72,10 @@ pub(super) fn swap_bytes(size: usize) -> Option<Step> {
 }
 
 pub(super) fn negate(native: Lane) -> Step {
-    match native.is_integer() {
-        true => {
-            with_type!(T = bytes(native.size()) => map!(|x: T| -> T { x.wrapping_neg() }))
-        }
-        false => with_type!(T = float(native) => map!(|x: T| -> T { -x })),
+    if native.is_integer() {
+        with_type!(T = bytes(native.size()) => map!(|x: T| -> T { x.wrapping_neg() }))
+    } else {
+        with_type!(T = float(native) => map!(|x: T| -> T { -x }))
     }
 }
 
@@ -104,9 +103,10 @@ pub(super) fn widen(lane: Lane) -> (Lane, Option<Step>) {
         _ if lane.bits() < 8 => {
             let step = with_constant!(LANE = narrow_integer(lane) => map!(|x: u8| -> i8 {
                 let unused = 8 - LANE.bits();
-                match LANE.is_signed_integer() {
-                    true => (x << unused) as i8 >> unused,
-                    false => (x << unused >> unused) as i8,
+                if LANE.is_signed_integer() {
+                    (x << unused) as i8 >> unused
+                } else {
+                    (x << unused >> unused) as i8
                 }
             }));
             (Lane::I8, step)
@@ -126,9 +126,10 @@ pub(super) fn narrow(native: Lane, to: Lane) -> [Option<Step>; 3] {
             let fit = with_constant!(LANE = narrow_integer(to) => {
                 const MASK: i8 = (1 << LANE.bits()) - 1;
                 const RANGE: (i128, i128) = LANE.integer_range();
-                match native.is_integer() {
-                    true => map!(|x: i8| -> i8 { x & MASK }),
-                    false => map!(|x: i8| -> i8 { x.clamp(RANGE.0 as i8, RANGE.1 as i8) & MASK }),
+                if native.is_integer() {
+                    map!(|x: i8| -> i8 { x & MASK })
+                } else {
+                    map!(|x: i8| -> i8 { x.clamp(RANGE.0 as i8, RANGE.1 as i8) & MASK })
                 }
             });
             [convert(native, Lane::I8), Some(fit), None]
@@ -141,11 +142,10 @@ pub(super) fn narrow(native: Lane, to: Lane) -> [Option<Step>; 3] {
 }
 
 fn is_nonzero(native: Lane) -> Step {
-    match native.is_integer() {
-        true => {
-            with_type!(T = bytes(native.size()) => map!(|x: T| -> u8 { (x != 0).into() }))
-        }
-        false => with_type!(T = float(native) => map!(|x: T| -> u8 { (x != 0.0).into() })),
+    if native.is_integer() {
+        with_type!(T = bytes(native.size()) => map!(|x: T| -> u8 { (x != 0).into() }))
+    } else {
+        with_type!(T = float(native) => map!(|x: T| -> u8 { (x != 0.0).into() }))
     }
 }
 

@@ -136,15 +136,12 @@ impl Tiling {
     fn choose_packed(&mut self, plan: &Plan, simd: Simd) {
         let inner = self.outer.0.remove(0);
         self.columns.0.push(inner);
-        self.gather = match plan.src.packed {
-            true => Gather::Bits,
-            false if inner.src == plan.src.item_step() => Gather::Run,
-            false => Gather::Line(Line::new(
-                plan.src.item.size(),
-                Pattern::from_iter([0]),
-                inner.src,
-                simd,
-            )),
+        self.gather = if plan.src.packed {
+            Gather::Bits
+        } else if inner.src == plan.src.item_step() {
+            Gather::Run
+        } else {
+            Gather::Line(Line::new(plan.src.item.size(), Pattern::from_iter([0]), inner.src, simd))
         };
         // Pieces have a multiple of eight items, which is a whole number of bytes.
         self.cut_rows(1);
@@ -200,9 +197,10 @@ impl Tiling {
         }
         let least_columns =
             (TRANSPOSE_WRITE_BYTES / dst_size).max(VECTOR_BYTES / src_size).max(LEAST_COLUMNS);
-        let strip_rows = match src_size.is_power_of_two() {
-            true => CACHE_LINE / src_size,
-            false => ODD_STRIP_ROWS.min(ODD_STRIP_BYTES / src_size),
+        let strip_rows = if src_size.is_power_of_two() {
+            CACHE_LINE / src_size
+        } else {
+            ODD_STRIP_ROWS.min(ODD_STRIP_BYTES / src_size)
         };
         self.piece_rows = strip_rows.max(LEAST_STRIP_ROWS);
         // Whole rows if they are short, since those often lie end to end. More columns if they are
@@ -247,9 +245,10 @@ impl Tiling {
         self.columns.0.push(columns);
         self.cut_rows(pattern.len() * src_size.max(dst_size));
         self.take_rows_closer_than(columns.src);
-        self.gather = match pattern.len() == 1 && columns.src == src_size as isize {
-            true => Gather::Run,
-            false => Gather::Line(Line::new(src_size, pattern, columns.src, simd)),
+        self.gather = if pattern.len() == 1 && columns.src == src_size as isize {
+            Gather::Run
+        } else {
+            Gather::Line(Line::new(src_size, pattern, columns.src, simd))
         };
     }
 
