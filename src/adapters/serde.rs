@@ -70,7 +70,7 @@ impl Serialize for Tensor {
 /// ```
 impl<'de> Deserialize<'de> for Tensor {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Form { dtype, shape, data: Read(bytes), .. } = Form::deserialize(deserializer)?;
+        let Form { dtype, shape, data: AlignedBytes(bytes), .. } = Form::deserialize(deserializer)?;
         during("deserialize", || bytes.holding_exactly(&shape, dtype.parse()?))
             .map_err(de::Error::custom)
     }
@@ -85,9 +85,9 @@ impl Serialize for Written<'_> {
 }
 
 /// Bytes, in memory that is aligned for any data type.
-struct Read(Tensor);
+struct AlignedBytes(Tensor);
 
-impl<'de> Deserialize<'de> for Read {
+impl<'de> Deserialize<'de> for AlignedBytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Asked for borrowed bytes, some formats refuse more than fit in their scratch buffer.
         deserializer.deserialize_byte_buf(BytesVisitor)
@@ -97,18 +97,18 @@ impl<'de> Deserialize<'de> for Read {
 struct BytesVisitor;
 
 impl<'de> Visitor<'de> for BytesVisitor {
-    type Value = Read;
+    type Value = AlignedBytes;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a tensor's bytes")
     }
 
-    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Read, E> {
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<AlignedBytes, E> {
         let tensor = during("deserialize", || Tensor::from_bytes(bytes, &[bytes.len()], DType::U8));
-        tensor.map(Read).map_err(E::custom)
+        tensor.map(AlignedBytes).map_err(E::custom)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Read, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<AlignedBytes, A::Error> {
         // The size hint is the input's own claim, so it reserves nothing.
         let mut bytes = Vec::new();
         while let Some(byte) = sequence.next_element()? {

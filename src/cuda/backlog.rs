@@ -37,7 +37,7 @@ impl<T> Waiting<T> {
 /// What one line's entries have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Line {
-    /// The owner's to choose.
+    /// A number by which the backlog's owner sorts entries, such as their size.
     pub class: usize,
     /// `None` for entries that wait for nothing.
     pub stream: Option<Name>,

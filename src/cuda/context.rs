@@ -24,7 +24,8 @@ pub(super) struct Context {
     peers: Mutex<Vec<u32>>,
 }
 
-// These spare nested guards their calls. No other library's code runs while they are set.
+// What outer guards have done, which spares nested ones their calls to the driver. No other
+// library's code runs while these are set.
 thread_local! {
     /// The device whose context we have pushed last.
     static PUSHED: Cell<Option<u32>> = const { Cell::new(None) };

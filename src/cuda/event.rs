@@ -44,7 +44,7 @@ impl Drop for Spare {
 }
 
 pub(super) struct Event {
-    /// Taken only when it is dropped.
+    /// The driver's event. It is `None` only while this is being dropped.
     spare: Option<Spare>,
     /// Only ever compared, since the stream may be gone.
     stream: LiveStream,

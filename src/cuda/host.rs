@@ -30,7 +30,7 @@ pub(crate) fn latest_lender() -> Option<(Arc<dyn Lender>, Device)> {
 }
 
 /// Runs other libraries' code, which is no part of our operation and may change the thread's context.
-pub(super) fn apart<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn run_foreign<T>(work: impl FnOnce() -> T) -> T {
     Queue::with_current(None, || Context::set_guards_aside(work))
 }
 
@@ -39,6 +39,6 @@ pub(super) fn unlocked<T: Send>(work: impl Fn() -> T + Send) -> T {
     let Some(unlock) = UNLOCK.get() else { return work() };
     let mut result = None;
     let slot = &mut result;
-    apart(|| unlock(&mut move || *slot = Some(work())));
+    run_foreign(|| unlock(&mut move || *slot = Some(work())));
     result.expect("the hook runs its argument")
 }

@@ -75,7 +75,7 @@ impl LiveStream {
     }
 
     /// `stream` as a user of memory on `device`, or `None` if there can be no work on that.
-    pub(super) fn meeting(device: Device, stream: Stream) -> Result<Option<Self>> {
+    pub(super) fn for_memory_on(device: Device, stream: Stream) -> Result<Option<Self>> {
         if !is_usable(device.index()) {
             return Ok(None);
         }

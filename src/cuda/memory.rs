@@ -23,13 +23,13 @@ use crate::{ErrorKind, Result};
 /// How much dropped memory a pool keeps, and as much again in quarantine.
 const KEPT_BYTES: usize = 1 << 30;
 const QUARANTINED_BLOCKS: usize = 1024;
-/// A loop that asks again for what was freed may raise that to this, or to two of its blocks.
+/// A *raise* lets a pool keep this much, or two blocks, for a loop that asks again for what was freed.
 const MOST_KEPT_BYTES: usize = 4 << 30;
-/// The raise ends once the pool has given out nothing for this long.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A raise ends once the pool has given out nothing for this long.
+const RAISE_IDLE_TIME: Duration = Duration::from_secs(2);
 
 const KEPT_STAGING_BYTES: usize = 64 << 20;
-/// With a share for each, a busy stream cannot make an idle one wait.
+/// Each stream has its own share of staging memory, so a busy one cannot make an idle one wait.
 const STAGING_BYTES_PER_STREAM: usize = 16 << 20;
 const MOST_STAGING_BYTES: usize = 256 << 20;
 
@@ -47,14 +47,15 @@ pub(crate) enum Pool {
 }
 
 struct Stock {
-    /// A line's class is the size of its blocks.
+    /// The blocks that can be reused, classed by their size.
     dropped: Backlog<usize>,
     quarantined: Vec<Block>,
     quarantined_bytes: usize,
     /// How many blocks of each size were freed for lack of room.
     freed: BTreeMap<usize, usize>,
+    /// The bytes that are kept without a raise.
     usual: usize,
-    /// What is kept beyond the usual.
+    /// The bytes that are kept beyond those.
     raise: usize,
     last_use: Instant,
 }
@@ -98,7 +99,7 @@ impl Stock {
     }
 
     /// Notes that a new block is needed, and says whether that has begun a raise.
-    fn regret(&mut self, size: usize) -> bool {
+    fn raise_for_new_block(&mut self, size: usize) -> bool {
         let Some(count @ 1..) = self.freed.get_mut(&size) else { return false };
         *count -= 1;
         let (before, most) = (self.raise, MOST_KEPT_BYTES.max(size.saturating_mul(2)) - KEPT_BYTES);
@@ -166,14 +167,14 @@ impl Pool {
     /// Ends the raise once the loop that needed it has ended, which no later call may tell us.
     fn watch_raise(self) {
         let is_over = move |stock: &mut Stock| {
-            if stock.last_use.elapsed() >= PATIENCE {
+            if stock.last_use.elapsed() >= RAISE_IDLE_TIME {
                 stock.end_raise();
             }
             stock.raise == 0
         };
         let watch = move || {
             while !self.stock(is_over) {
-                thread::sleep(PATIENCE / 4);
+                thread::sleep(RAISE_IDLE_TIME / 4);
             }
             self.trim()
         };
@@ -256,7 +257,7 @@ impl Pool {
         if let Some(block) = block.map_or_else(|| self.take_busy(size, queue), |b| Ok(Some(b)))? {
             return Ok(Some(block));
         }
-        if self.stock(|stock| stock.regret(size)) {
+        if self.stock(|stock| stock.raise_for_new_block(size)) {
             self.watch_raise();
         }
         let mut address = self.space().request(size)?;
@@ -285,8 +286,8 @@ pub(super) fn end_large_quarantines() -> Result<()> {
 }
 
 fn empty_pools(ends_quarantines: bool) -> Result<()> {
-    host::apart(parked::release_all)?;
-    // Some deleters have only now been left to the interpreter.
+    host::run_foreign(parked::release_all)?;
+    // This makes Python run any deleters that were just left to the interpreter.
     host::unlocked(|| ());
     for pool in pools() {
         if ends_quarantines {

@@ -53,7 +53,7 @@ pub(crate) fn inside_context<T>(ordinal: u32, work: impl FnOnce() -> T) -> crate
     Ok(context::Context::set_guards_aside(work))
 }
 
-/// Runs the deleters that a glance finds due, and waits for more if too much is parked.
+/// Runs the parked deleters that a few polls find due, and waits for more if too much is parked.
 pub(crate) fn make_room() -> crate::Result<()> {
     if driver::Driver::running().is_none() || Queue::current().is_some() {
         return Ok(());

@@ -17,7 +17,7 @@ const FEW_STREAMS: usize = 8;
 #[derive(Clone)]
 pub(super) struct Work {
     pub event: Arc<Event>,
-    /// Only our own copies are known not to.
+    /// False only for our own copies that read, as others' work may do anything.
     may_write: bool,
     /// False once the producer's allocator can be trusted to keep behind it.
     delays_release: bool,
@@ -26,7 +26,7 @@ pub(super) struct Work {
 #[derive(Default)]
 struct Uses {
     work: Vec<Work>,
-    /// The first is the one whose stream our work takes.
+    /// The frameworks that use the memory. Our work goes on the first one's stream.
     lenders: Vec<Arc<dyn Lender>>,
     /// Whether someone who cannot be asked was told to use it on the legacy stream.
     has_legacy_user: bool,
@@ -83,7 +83,7 @@ impl Pending {
     /// Notes that the first lender's allocator gives this memory only to later work on `stream`.
     #[cfg(feature = "python")]
     pub(crate) fn set_reused_on(&self, stream: Stream) {
-        // That handle is another stream on each thread.
+        // The per-thread handle names another stream on each thread, so it cannot be compared.
         lock(&self.uses).reused_on = (stream != Stream::PER_THREAD).then_some(stream);
     }
 
@@ -150,7 +150,7 @@ impl Pending {
         let all = &mut lock(&self.uses).work;
         all.retain(|work| !is_covered(work) && !work.event.is_known_done());
         if all.len() >= FEW_STREAMS && new.is_some() {
-            // Two for each that comes keep the list about as short as the unfinished work.
+            // Polling two for each new entry keeps the list about as short as the unfinished work.
             let _once_for_both = Relaxed::new();
             for _ in 0..2 {
                 let oldest = all.remove(0);
@@ -185,7 +185,7 @@ impl Pending {
         stream: Stream,
         delays_release: bool,
     ) -> Result<()> {
-        let Some(live) = LiveStream::meeting(device, stream)? else { return Ok(()) };
+        let Some(live) = LiveStream::for_memory_on(device, stream)? else { return Ok(()) };
         let record = |live: LiveStream| {
             live.with(|| {
                 live.capture().and_then(|capture| self.record_on(live, capture, delays_release))
@@ -243,7 +243,8 @@ impl Pending {
             return Ok(());
         }
         Driver::get()?;
-        LiveStream::meeting(device, stream)?.map_or(Ok(()), |stream| self.precede(stream, None))
+        LiveStream::for_memory_on(device, stream)?
+            .map_or(Ok(()), |stream| self.precede(stream, None))
     }
 
     /// Like [`order_before`](Self::order_before), where the stream's state may be known.

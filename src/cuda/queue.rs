@@ -65,7 +65,7 @@ impl Queue {
             return Ok(true);
         }
         let Some((lender, device)) = host::latest_lender() else { return Ok(false) };
-        let stream = host::apart(|| lender.stream(device))?;
+        let stream = host::run_foreign(|| lender.stream(device))?;
         stream.map_or(Ok(false), |stream| Ok(Self::new(stream, device.index())?.is_capturing()))
     }
 

@@ -110,7 +110,7 @@ impl Tensor {
     /// Our own export, back again.
     #[inline]
     pub(crate) fn reclaimed(block: Block) -> Self {
-        Self { block: if block.is_amended() { block.twin() } else { block } }
+        Self { block: if block.is_amended() { block.with_fresh_header() } else { block } }
     }
 
     /// Takes over a managed tensor without copying its data.

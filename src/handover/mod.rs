@@ -32,7 +32,7 @@ pub struct Request {
     pub(crate) device: Option<Device>,
     pub(crate) copy: CopyMode,
     pub(crate) allow_readonly: bool,
-    /// For a consumer that is stricter than its framework.
+    /// Asks for row-major order, for a consumer that is stricter than its framework.
     pub(crate) contiguous: bool,
     pub(crate) wording: Wording,
 }
@@ -121,7 +121,7 @@ pub(crate) enum Sharing {
     Immutable,
     /// Already a copy, made for this reason because the original could not be shared.
     Copied(&'static str),
-    /// It comes from this, which cannot say whether it is the original or a copy that it keeps.
+    /// From the named route, which cannot say whether it gives the original or a copy that it keeps.
     Unsure(&'static str),
 }
 

@@ -17,9 +17,9 @@ struct Entry {
     file: FileId,
 }
 
-/// In the order of their addresses.
+/// Every live mapping, in the order of their addresses.
 static MAPPINGS: ArcSwapOption<Vec<Entry>> = ArcSwapOption::const_empty();
-/// Most processes never have one, and are spared the search.
+/// Whether any file has been mapped twice. In most processes none is, which spares the search.
 static HAS_HAD_TWINS: AtomicBool = AtomicBool::new(false);
 
 fn change(edit: impl Fn(&mut Vec<Entry>)) {
@@ -55,7 +55,8 @@ impl Drop for Listing {
     }
 }
 
-/// `bytes`, in the mapping that has the address `viewpoint` if that is of the same file.
+/// The addresses that `bytes` have in the mapping around `viewpoint`, if that maps the same file.
+/// Otherwise `bytes` as they are.
 #[inline]
 pub(crate) fn seen_from(viewpoint: usize, bytes: Range<usize>) -> Range<usize> {
     #[cold]

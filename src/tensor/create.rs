@@ -173,7 +173,8 @@ impl Tensor {
         during("from_owner", || unsafe { Self::over(memory, shape, T::DTYPE) })
     }
 
-    /// Like [`from_owner`](Self::from_owner), but the tensor can be written.
+    /// Like [`from_owner`](Self::from_owner), but the tensor can be written. For `bool`s, that takes
+    /// [`assume_exclusive`](Self::assume_exclusive).
     ///
     /// ```
     /// # use dlbridge::Tensor;
@@ -194,8 +195,8 @@ impl Tensor {
         // SAFETY: the owner stays where it is, untouched, until the callback drops it.
         let values = unsafe { &mut *owner }.as_mut();
         let nbytes = size_of_val(values);
-        // The owner's `Drop` may read its `bool`s, and a view as `u8` could have made them invalid.
         let data = values.as_mut_ptr().cast();
+        // `bool`s are not exclusive: a view as `u8` could make them invalid for the owner's `Drop`.
         let owner = if T::DTYPE == DType::BOOL {
             Owner::Foreign(callback)
         } else {

@@ -9,7 +9,7 @@ use crate::{Device, DeviceKind, Result};
 pub(crate) struct Ordered<'a>(Option<Box<Visit<'a>>>);
 
 impl<'a> Ordered<'a> {
-    /// For one that also makes a result on `device`. The frameworks are asked for their streams here.
+    /// For an operation whose result, if any, is on `device`. The frameworks are asked for their streams here.
     #[inline(always)]
     pub(crate) fn new(
         written: Option<&'a Tensor>,
@@ -174,7 +174,7 @@ impl Tensor {
     pub(crate) fn wait_for_pending(&self) -> Result<()> {
         #[cold]
         fn wait(pending: &Pending, device: Device) -> Result<()> {
-            // An operation has asked the frameworks already.
+            // Inside an operation, the frameworks have been asked for their streams already.
             if Queue::current().is_none() {
                 pending.catch_up(device, None)?;
             }

@@ -78,11 +78,11 @@ impl Buffers {
         let (mut buffers, shape) = (ArrayVec::new(), first_slab.layout.shape);
         match end.queue {
             _ if end.is_ready(first_slab, wire) => {}
-            // One is enough, because a stream does one thing at a time.
+            // One buffer is enough on a GPU, because a stream does one thing at a time.
             Some(queue) => buffers.push(device_temporary(queue, shape, wire)?),
             None => {
                 buffers.push(temporary(Pool::Staging, sender, shape, wire)?);
-                // The host works on one while the other is in flight.
+                // The host works on one buffer while the other is in flight.
                 if first_slab.layout.len() < end.region.layout.len() {
                     buffers.push(temporary(Pool::Staging, sender, shape, wire)?);
                 }

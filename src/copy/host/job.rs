@@ -11,7 +11,7 @@ use crate::copy::cast::Cast;
 use crate::copy::plan::{Cursor, Offsets, Plan};
 use crate::copy::simd::{CACHE_LINE, Simd};
 
-/// The bytes read and written from which a copy is taken to come from main memory.
+/// A copy with this much traffic is taken to come from main memory, not from the cache.
 pub(super) const LARGE_BYTES: usize = 4 << 20;
 /// An output this large would only push useful data out of the cache, so it is written past it.
 /// A large one that is written in scattered pieces is too, since nothing would prefetch those.
@@ -49,7 +49,7 @@ pub(super) struct Job<'a> {
     pub store: Store,
     pub is_large: bool,
     pub columns: usize,
-    /// Between columns. For a transpose, only the destination's is meaningful.
+    /// The step between columns. For a transpose, only the destination's is meaningful.
     pub column_step: Offsets,
     /// The bytes of one column once gathered, and once cast.
     pub src_width: usize,

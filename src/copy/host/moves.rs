@@ -4,7 +4,7 @@ use std::ptr;
 
 use crate::copy::plan::Axis;
 
-/// From this length the C library's loops are the faster.
+/// `memcpy` is faster than our own loops for a run of this many bytes or more.
 const LEAST_LIBRARY_RUN: usize = 512;
 
 /// Evaluates `$body` with `$size` rebound to a constant wherever it is a common one, so that

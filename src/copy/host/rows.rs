@@ -14,9 +14,9 @@ use crate::layout::PerAxis;
 pub(super) const FEW_ELEMENTS: usize = 512;
 /// The bytes read and written that stay in the first-level cache, in whatever order.
 const NEAR_BYTES: usize = 48 << 10;
-/// From this many the last-level cache no longer holds them, and prefetching and streaming pay.
+/// This much traffic overflows the last-level cache, so prefetching and streaming pay.
 pub(super) const FAR_BYTES: usize = 24 << 20;
-/// The columns that pay for starting a row. Fewer are channels, which shuffles do better.
+/// Starting a row is worth it only for this many columns. Fewer are channels, which shuffles do better.
 const LEAST_COLUMNS: usize = 16;
 /// Shuffles also gather elements of one or two bytes that are up to this far apart.
 const MOST_SHUFFLED_STEP: usize = 8;

@@ -19,7 +19,7 @@ const DEFAULT_LIMIT: usize = 16;
 const LIMIT: usize = 1024;
 /// Waking a thread is worth it only for this many bytes read and written.
 pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
-/// A host's threads spin between jobs, and so pay sooner.
+/// A host program's threads spin between jobs, so using one is worth it for less traffic.
 const BYTES_PER_HOST_THREAD: usize = 256 << 10;
 /// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
 const BYTES_PER_TASK: usize = 1 << 20;
@@ -43,7 +43,7 @@ pub(crate) unsafe trait HostPool: Sync {
     fn run(&self, threads: usize, work: Work<'_>);
 }
 
-/// 0 until it has been set.
+/// The number of threads that the user chose, or 0.
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 static HOST: OnceLock<&dyn HostPool> = OnceLock::new();
 static HELPERS: ProcessLocal<Mutex<Option<Arc<ThreadPool>>>> = ProcessLocal::new();

@@ -24,21 +24,21 @@ const LEAST_TRANSPOSED_SIDE: usize = 5;
 /// A transposed tile may have this many rows even if they pass [`TRANSPOSE_READ_BYTES`], so that
 /// listing its columns stays cheap beside moving them.
 const TRANSPOSE_ROWS: usize = 1024;
-/// The bytes that pay for setting up a transposed tile.
+/// Setting up a transposed tile is worth it only for this many bytes.
 const LEAST_TRANSPOSED_TILE_BYTES: usize = 4096;
 /// How many times wider a tile is if its source is in the cache, and so needs no prefetching.
 const CACHED_WIDENING: usize = 4;
 /// Rows up to this many tiles wide are left whole.
 const WHOLE_ROW_TILES: usize = 4;
-/// The rows of a strip that pay for walking its columns.
+/// Walking a strip's columns is worth it only for this many rows.
 const LEAST_STRIP_ROWS: usize = 4;
 /// Elements of an odd size have no vector kernel. Their strips have up to this many rows and bytes
 /// of each column, to use most of the cache lines that they touch.
 const ODD_STRIP_ROWS: usize = 16;
 const ODD_STRIP_BYTES: usize = 256;
-/// The columns that pay for starting a row.
+/// Starting a row is worth it only for this many columns.
 const LEAST_COLUMNS: usize = 8;
-/// How many axes may offer those columns. Outer ones would scatter the writes too far.
+/// How many inner axes may become the columns. Outer ones would scatter the writes too far.
 const COLUMN_CANDIDATES: usize = 3;
 /// The columns of a piece if each has a cache line of its own, which must last until the next row.
 const SPARSE_PIECE_COLUMNS: usize = 128;
@@ -63,7 +63,7 @@ impl Group {
 /// How a tile's elements get into destination order.
 #[allow(clippy::large_enum_variant, reason = "a box would cost each copy an allocation")]
 pub(super) enum Gather {
-    /// They already are.
+    /// They are in that order already.
     Run,
     /// Row by row, from packed bits.
     Bits,

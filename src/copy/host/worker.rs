@@ -112,7 +112,7 @@ impl<'a> Worker<'a> {
         let prefetches_per_store =
             if job.is_large { (columns * rows_at_once).div_ceil(height) } else { 0 };
 
-        // In the cache, the buffer would only be in the way.
+        // A destination that is in the cache is written directly, as a buffer would only add a pass.
         let direct_pitch = match job.tiling.rows.0[..] {
             [axis]
                 if job.is_direct() && !job.is_large && columns * job.src_width >= VECTOR_BYTES =>

@@ -173,7 +173,7 @@ pub(in crate::copy) unsafe fn stream_lines(src: *const u8, dst: *mut u8, lines: 
 
 pub(in crate::copy) fn fence() {}
 
-/// FPCR.
+/// The floating-point control register, FPCR.
 pub(super) type FloatMode = u64;
 
 pub(super) fn float_mode() -> FloatMode {

@@ -8,7 +8,7 @@ use super::arch::shuffle as rounds;
 use super::{Simd, Table};
 
 /// The most pieces and outputs of a round. The masks of more would not stay in registers.
-const MOST: usize = 4;
+const MOST_PIECES: usize = 4;
 /// A round that moves this many elements, or two for each load, beats moving them one by one.
 const WORTHWHILE_ELEMENTS: usize = 4;
 /// A shuffle index that gives zero.
@@ -17,9 +17,9 @@ const NOTHING: u8 = 0x80;
 pub(in crate::copy) struct Shuffle {
     kernel: unsafe fn(&Shuffle, *const u8, *mut u8, usize) -> usize,
     /// Where each piece is loaded, from the round's first column.
-    loads: [isize; MOST],
+    loads: [isize; MOST_PIECES],
     /// For each output, the bytes that it takes from each piece.
-    masks: [[[u8; 16]; MOST]; MOST],
+    masks: [[[u8; 16]; MOST_PIECES]; MOST_PIECES],
     /// How many columns one round gathers.
     columns: usize,
     /// How many columns must remain for a round's loads to stay between elements.
@@ -45,10 +45,12 @@ impl Shuffle {
     fn window(size: usize, pattern: &[isize], step: isize) -> Option<Self> {
         let (low, high) = (*pattern.iter().min()?, *pattern.iter().max()? + size as isize);
         let (width, distance) = (size * pattern.len(), step.unsigned_abs());
-        let room = (16 * MOST).checked_sub((high - low) as usize)?;
+        let room = (16 * MOST_PIECES).checked_sub((high - low) as usize)?;
         let columns = (16 / width).min(room.checked_div(distance)? + 1);
         let pieces = ((high - low) as usize + columns.checked_sub(1)? * distance).div_ceil(16);
-        if columns * pattern.len() < (2 * pieces).min(WORTHWHILE_ELEMENTS) || distance > 16 * MOST {
+        if columns * pattern.len() < (2 * pieces).min(WORTHWHILE_ELEMENTS)
+            || distance > 16 * MOST_PIECES
+        {
             return None;
         }
         // Whatever the loads have to spare lies towards the later columns.
@@ -56,7 +58,7 @@ impl Shuffle {
         let mut shuffle = Self {
             kernel: [rounds::<1, 1>, rounds::<2, 1>, rounds::<3, 1>, rounds::<4, 1>][pieces - 1],
             loads: [0, 16, 32, 48].map(|offset| start + offset),
-            masks: [[[NOTHING; 16]; MOST]; MOST],
+            masks: [[[NOTHING; 16]; MOST_PIECES]; MOST_PIECES],
             columns,
             reach: (16 * pieces - (high - low) as usize).div_ceil(distance) + 1,
             src_step: columns as isize * step,
@@ -80,8 +82,8 @@ impl Shuffle {
         let mut shuffle = Self {
             kernel: *[rounds::<2, 2>, rounds::<3, 3>, rounds::<4, 4>]
                 .get(planes.len().checked_sub(2)?)?,
-            loads: [0; MOST],
-            masks: [[[NOTHING; 16]; MOST]; MOST],
+            loads: [0; MOST_PIECES],
+            masks: [[[NOTHING; 16]; MOST_PIECES]; MOST_PIECES],
             columns: 16 / size,
             reach: 16 / size,
             src_step: 16,

@@ -8,9 +8,9 @@ use super::{Loop, Shuffle, Strip, Table, Vector};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Level {
-    /// With F16C.
+    /// AVX2 with F16C.
     Avx2,
-    /// With BW, DQ and VL.
+    /// AVX-512 with BW, DQ and VL.
     Avx512,
 }
 
@@ -249,7 +249,7 @@ pub(in crate::copy) fn fence() {
     unsafe { _mm_sfence() }
 }
 
-/// MXCSR.
+/// The floating-point control register, MXCSR.
 pub(super) type FloatMode = u32;
 
 pub(super) fn float_mode() -> FloatMode {

@@ -40,7 +40,7 @@ impl Loop {
 pub(crate) struct Format {
     /// A [`Family`].
     pub family: u32,
-    /// Of one item, or of one part if it is complex.
+    /// The width of one item, or of one part if it is complex.
     pub bits: u32,
     pub mantissa_bits: u32,
     pub bias: u32,
@@ -69,7 +69,7 @@ pub(crate) enum Family {
 #[repr(C, align(8))]
 pub(crate) struct Span {
     pub full: u32,
-    /// For the last block along that direction.
+    /// How many the last block covers.
     pub last: u32,
 }
 
@@ -83,7 +83,7 @@ pub(crate) struct Steps {
     pub item: i32,
     pub vector: i32,
     pub batch: i64,
-    /// Of one item.
+    /// The bytes of one item.
     pub size: u32,
     /// Whether a vector's items are adjacent and aligned for one access.
     pub has_vectors: u32,

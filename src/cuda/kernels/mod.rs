@@ -24,7 +24,7 @@ static IMAGES: [&str; 3] = [
 #[derive(Default)]
 pub(super) struct Module {
     images: [Option<Handle>; IMAGES.len()],
-    /// So few that a search is quicker than a hash.
+    /// The kernels by name. They are so few that a search is quicker than a hash.
     functions: Vec<(CString, Handle)>,
 }
 

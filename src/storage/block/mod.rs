@@ -111,12 +111,12 @@ impl Block {
     }
 
     /// A new header that says what this one said when it was made.
-    pub(crate) fn twin(&self) -> Self {
+    pub(crate) fn with_fresh_header(&self) -> Self {
         // SAFETY: the layout and the description are this block's own.
         unsafe { self.view(Draft::of(self.layout()), self.description()) }
     }
 
-    /// A twin that also holds `guard`, which its views do not.
+    /// A fresh header that also holds `guard`, which its views do not.
     #[cfg(feature = "python")]
     pub(crate) fn guarded(&self, guard: super::Callback) -> Self {
         let owner = Owner::GuardedRoot { _guard: guard, root: self.root().clone() };
@@ -129,7 +129,7 @@ impl Block {
     pub(crate) fn unguarded(self) -> Self {
         #[cfg(feature = "python")]
         if let Owner::GuardedRoot { .. } = self.header().owner {
-            return self.twin();
+            return self.with_fresh_header();
         }
         self
     }
@@ -154,7 +154,7 @@ impl Block {
         &self,
         amend: impl FnOnce(&mut DlpackFlags, &mut crate::ffi::DLDataType),
     ) -> Self {
-        let copy = self.twin();
+        let copy = self.with_fresh_header();
         // SAFETY: nobody else has the new header yet.
         let managed = unsafe { &mut (*copy.0.as_ptr()).managed };
         amend(&mut managed.flags, &mut managed.dl_tensor.dtype);
@@ -378,7 +378,7 @@ impl Unreferenced {
     fn release(self) {
         // SAFETY: the header lives until `destroy`.
         match unsafe { &self.0.as_ref().owner } {
-            // A view, which is the commonest, has nothing pending.
+            // A view, the commonest kind of block, has no pending work to wait for.
             Owner::Root(root) => {
                 let root = Block(root.0);
                 // SAFETY: its reference to the root has just been taken over.
