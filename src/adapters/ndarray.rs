@@ -118,6 +118,15 @@ impl Tensor {
     /// There is no copy if this is the only handle to the `Array` or `Vec` that the tensor was made
     /// from, shows that buffer's first element, and repeats none. The array then keeps the strides.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let columns = Tensor::from_vec(vec![1, 2, 3, 4], &[2, 2])?.transposed();
+    /// let array: ndarray::Array2<i32> = columns.into_ndarray()?;
+    /// assert_eq!(array, ndarray::array![[1, 3], [2, 4]]);
+    /// assert_eq!(array.strides(), [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `T` is not the data type or `D` not the rank, or a copy fails.
     pub fn into_ndarray<T: Element, D: Dimension>(mut self) -> Result<Array<T, D>> {
@@ -155,6 +164,15 @@ impl Tensor {
 
     /// A read-only tensor over a view's elements, without a copy.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let array = ndarray::array![[1, 2], [3, 4]];
+    /// // SAFETY: `array` is left alone while the tensor is used.
+    /// let column = unsafe { Tensor::from_ndarray_view(array.column(1)) }?;
+    /// assert_eq!(column.to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// The elements must stay borrowed for as long as the tensor, or any clone, view or export of
     /// it, is used. Owned and shared arrays convert safely, with `TryFrom`.
@@ -165,25 +183,45 @@ impl Tensor {
         view: ArrayView<'_, T, D>,
     ) -> Result<Self> {
         let elements = Elements::of(view.raw_view()).map(Elements::read_only);
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the elements borrowed, and the tensor is marked read-only.
         during("from_ndarray_view", || unsafe { elements?.owned_by(Owner::Nobody) })
     }
 
     /// Like [`from_ndarray_view`](Self::from_ndarray_view), but a consumer may write the tensor.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut array = ndarray::array![[1, 2], [3, 4]];
+    /// // SAFETY: the tensor is the only way to the column, and is gone before `array` is read.
+    /// unsafe { Tensor::from_ndarray_view_mut(array.column_mut(1))?.assume_exclusive()?.fill(0) }?;
+    /// assert_eq!(array, ndarray::array![[1, 0], [3, 0]]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for that function, with a mutable borrow. Only values of `T` may be written.
+    ///
+    /// # Errors
+    /// As for [`from_ndarray_view`](Self::from_ndarray_view).
     pub unsafe fn from_ndarray_view_mut<T: Element, D: Dimension>(
         mut view: ArrayViewMut<'_, T, D>,
     ) -> Result<Self> {
         let elements = Elements::of(view.raw_view_mut().raw_view());
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the elements borrowed, mutably, so they may be written.
         during("from_ndarray_view_mut", || unsafe { elements?.owned_by(Owner::Nobody) })
     }
 }
 
 impl TensorMut<'_> {
     /// The elements as a mutable ndarray view.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// let mut row = Tensor::from_array([1, 2]);
+    /// row.get_mut()?.as_ndarray_mut::<i32, ndarray::Ix1>()?.mapv_inplace(|value| value * 10);
+    /// assert_eq!(row.as_slice::<i32>()?, [10, 20]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`Tensor::as_ndarray`], and if hand-made strides interleave the axes, which ndarray
@@ -197,7 +235,8 @@ impl TensorMut<'_> {
             }
             let shape = stride_shape(layout, isize::unsigned_abs)?;
             let lowest = self.tensor.lowest_element::<T>()?;
-            // SAFETY: as in `as_ndarray`. No element repeats, and the guard's access is exclusive.
+            // SAFETY: from the lowest address, these strides reach each of the tensor's valid, aligned
+            // elements once, and the guard's access is exclusive.
             let mut view =
                 unsafe { RawArrayViewMut::from_shape_ptr(shape, lowest).deref_into_view_mut() };
             reversed_axes(layout).for_each(|axis| view.invert_axis(axis));

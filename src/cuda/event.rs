@@ -17,7 +17,7 @@ pub(super) struct Spare(Handle);
 
 // SAFETY: the driver's events can be used from any thread.
 unsafe impl Send for Spare {}
-// SAFETY: as above; one is recorded only while nobody shares it.
+// SAFETY: the driver's calls are thread-safe, and an event is recorded only while nobody shares it.
 unsafe impl Sync for Spare {}
 
 impl Spare {
@@ -44,7 +44,7 @@ impl Drop for Spare {
 }
 
 pub(super) struct Event {
-    /// Taken only when it is dropped.
+    /// The driver's event. It is `None` only while this is being dropped.
     spare: Option<Spare>,
     /// Only ever compared, since the stream may be gone.
     stream: LiveStream,

@@ -110,13 +110,22 @@ impl Tensor {
     /// Our own export, back again.
     #[inline]
     pub(crate) fn reclaimed(block: Block) -> Self {
-        Self { block: if block.is_amended() { block.twin() } else { block } }
+        Self { block: if block.is_amended() { block.with_fresh_header() } else { block } }
     }
 
     /// Takes over a managed tensor without copying its data.
     ///
     /// The deleter is called exactly once: after the last view is dropped, on that thread, or before
     /// this function returns an error.
+    ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// # let managed = Tensor::from_array([1, 2]).into_dlpack().as_ptr();
+    /// // SAFETY: the producer has given `managed` up, and does not write its elements.
+    /// let tensor = unsafe { Tensor::from_dlpack(managed) }?;
+    /// assert_eq!(tensor.as_slice::<i32>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
     ///
     /// # Safety
     /// - `managed` must be NULL, or a live managed tensor that the caller owns and gives up.
@@ -136,8 +145,20 @@ impl Tensor {
     /// Like [`from_dlpack`](Self::from_dlpack), for the ABI before DLPack 1.0. There, an unsigned
     /// integer of one bit means a `bool` stored in a byte.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// # let managed = Tensor::from_array([1, 2]).into_dlpack_legacy()?.as_ptr();
+    /// // SAFETY: the producer has given `managed` up, and does not write its elements.
+    /// let tensor = unsafe { Tensor::from_dlpack_legacy(managed) }?;
+    /// assert_eq!(tensor.as_slice::<i32>()?, [1, 2]);
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for that function.
+    ///
+    /// # Errors
+    /// As for [`from_dlpack`](Self::from_dlpack).
     #[inline]
     pub unsafe fn from_dlpack_legacy(managed: *mut DLManagedTensor) -> Result<Self> {
         // SAFETY: the caller gives `managed` up, and vouches for its memory and its deleter.
@@ -172,13 +193,16 @@ impl Tensor {
     /// # Safety
     /// Pointers in `raw` that pass validation must lead where they claim, the elements must last
     /// until `release` is called, and nobody may write them while Rust reads them.
+    ///
+    /// # Errors
+    /// If the rank, extents, pointers, span, data type or device are invalid.
     pub unsafe fn from_foreign(
         raw: &DLTensor,
         flags: DlpackFlags,
         release: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
         let (callback, _) = Callback::dropping(OnDrop(Some(release)));
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the elements until `release`, which the owner calls when dropped.
         during("from_foreign", || unsafe {
             Self::adopt(raw, Dialect::Versioned(flags), || Owner::Foreign(callback))
         })
@@ -186,11 +210,25 @@ impl Tensor {
 
     /// Wraps a bare `DLTensor` that nobody owns, as a kernel receives it.
     ///
+    /// ```
+    /// # use dlbridge::Tensor;
+    /// # use dlbridge::ffi::DlpackFlags;
+    /// let owner = Tensor::from_array([1, 2]);
+    /// // SAFETY: `owner` outlives the result, and nothing writes it.
+    /// let view = unsafe { Tensor::from_unowned(owner.as_dl_tensor(), DlpackFlags::READ_ONLY) }?;
+    /// assert!(view.is_readonly() && view.data_ptr() == owner.data_ptr());
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Safety
     /// As for [`from_foreign`](Self::from_foreign), and the elements must outlast the tensor and all
     /// its clones, views and exports.
+    ///
+    /// # Errors
+    /// As for [`from_foreign`](Self::from_foreign).
+    #[doc(alias = "from_blob")]
     pub unsafe fn from_unowned(raw: &DLTensor, flags: DlpackFlags) -> Result<Self> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: no owner is needed, as the caller keeps the elements for as long as any handle.
         during("from_unowned", || unsafe {
             Self::adopt(raw, Dialect::Versioned(flags), || Owner::Nobody)
         })

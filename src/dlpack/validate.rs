@@ -45,9 +45,10 @@ unsafe fn per_axis<'a, T>(values: *mut i64, rank: usize) -> Result<Option<&'a [T
 #[cold]
 fn invalid_shape(shape: &[usize], dtype: DType) -> Error {
     let signed: Vec<_> = shape.iter().map(|&extent| extent as isize).collect();
-    match signed.iter().any(|&extent| extent < 0) {
-        true => invalid(format!("shape {signed:?} has a negative extent")),
-        false => invalid(format!("shape {shape:?} of {dtype} is too large to address")),
+    if signed.iter().any(|&extent| extent < 0) {
+        invalid(format!("shape {signed:?} has a negative extent"))
+    } else {
+        invalid(format!("shape {shape:?} of {dtype} is too large to address"))
     }
 }
 
@@ -102,7 +103,7 @@ pub(super) unsafe fn read(raw: &DLTensor, dialect: Dialect) -> Result<(Draft, De
     // SAFETY: the caller vouches for the shape's length.
     let (shape, dtype, device) = unsafe { read_fields(raw, dialect) }?;
     let mut layout = Draft::with_capacity(shape.len());
-    // SAFETY: and for that of the strides.
+    // SAFETY: the caller vouches that the strides are NULL or as long as the shape.
     match unsafe { per_axis(raw.strides, shape.len()) }? {
         Some(strides) => layout.extend(Layout { shape, strides }.axes()),
         None => layout.set_contiguous(shape),

@@ -107,13 +107,15 @@ impl Cast {
     #[inline]
     pub(super) unsafe fn run(&self, src: *const u8, dst: *mut u8, count: usize) {
         match self.steps[..] {
-            // SAFETY: passed on to the caller.
+            // SAFETY: each side has `count` items, and an item is `inputs` of the step's values.
             [(step, inputs)] => unsafe { step.run(self.simd, src, dst, count * inputs) },
-            // SAFETY: passed on to the caller.
+            // SAFETY: the caller vouches for `count` items on each side, which lie apart.
             _ => unsafe { self.run_chain(src, dst, count) },
         }
     }
 
+    /// # Safety
+    /// As for [`run`](Self::run).
     unsafe fn run_chain(&self, src: *const u8, dst: *mut u8, count: usize) {
         #[repr(align(64))]
         struct Buffers(MaybeUninit<[[u8; BATCH * WIDEST_ITEM]; 2]>);
@@ -125,9 +127,10 @@ impl Cast {
             unsafe {
                 let mut input = src.add(start * self.src_size);
                 for (position, &(step, inputs)) in self.steps.iter().enumerate() {
-                    let output = match position + 1 == self.steps.len() {
-                        true => dst.add(start * self.dst_size),
-                        false => buffers.add(position % 2).cast(),
+                    let output = if position + 1 == self.steps.len() {
+                        dst.add(start * self.dst_size)
+                    } else {
+                        buffers.add(position % 2).cast()
                     };
                     step.run(self.simd, input, output, BATCH.min(count - start) * inputs);
                     input = output;

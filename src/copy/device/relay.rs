@@ -47,8 +47,11 @@ impl<'a> End<'a> {
     }
 
     /// Copies between two regions in this end's place.
+    ///
+    /// # Safety
+    /// As for [`transfer`](crate::copy::transfer), and both must lie there.
     unsafe fn copy_locally(self, dst: Region<'_>, src: Region<'_>) -> Result<()> {
-        // SAFETY: see `relay`.
+        // SAFETY: the caller may write `dst`, and both lie where this end's queue, or the host, reaches.
         unsafe {
             match self.queue {
                 Some(queue) => launch::copy(queue, dst, src),
@@ -75,11 +78,11 @@ impl Buffers {
         let (mut buffers, shape) = (ArrayVec::new(), first_slab.layout.shape);
         match end.queue {
             _ if end.is_ready(first_slab, wire) => {}
-            // One is enough, because a stream does one thing at a time.
+            // One buffer is enough on a GPU, because a stream does one thing at a time.
             Some(queue) => buffers.push(device_temporary(queue, shape, wire)?),
             None => {
                 buffers.push(temporary(Pool::Staging, sender, shape, wire)?);
-                // The host works on one while the other is in flight.
+                // The host works on one buffer while the other is in flight.
                 if first_slab.layout.len() < end.region.layout.len() {
                     buffers.push(temporary(Pool::Staging, sender, shape, wire)?);
                 }

@@ -19,7 +19,7 @@ const DEFAULT_LIMIT: usize = 16;
 const LIMIT: usize = 1024;
 /// Waking a thread is worth it only for this many bytes read and written.
 pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
-/// A host's threads spin between jobs, and so pay sooner.
+/// A host program's threads spin between jobs, so using one is worth it for less traffic.
 const BYTES_PER_HOST_THREAD: usize = 256 << 10;
 /// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
 const BYTES_PER_TASK: usize = 1 << 20;
@@ -43,7 +43,7 @@ pub(crate) unsafe trait HostPool: Sync {
     fn run(&self, threads: usize, work: Work<'_>);
 }
 
-/// 0 until it has been set.
+/// The number of threads that the user chose, or 0.
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 static HOST: OnceLock<&dyn HostPool> = OnceLock::new();
 static HELPERS: ProcessLocal<Mutex<Option<Arc<ThreadPool>>>> = ProcessLocal::new();
@@ -59,6 +59,10 @@ pub(crate) fn offer_pool(pool: &'static dyn HostPool) {
 /// Until [`set_num_threads`] is called, this is `DLBRIDGE_NUM_THREADS` if that is a positive
 /// number. Otherwise it is torch's number in a Python program that uses torch, and elsewhere the
 /// number of usable processors, up to 16.
+///
+/// ```
+/// assert!((1..=1024).contains(&dlbridge::num_threads()));
+/// ```
 pub fn num_threads() -> usize {
     // Not a `OnceLock`, which a child would wait on for good if it was forked at the wrong moment.
     static PROCESSORS: AtomicUsize = AtomicUsize::new(0);
@@ -76,6 +80,11 @@ pub fn num_threads() -> usize {
 }
 
 /// Sets [`num_threads`] for the whole process, up to 1024. With 1, no thread is ever started.
+///
+/// ```
+/// dlbridge::set_num_threads(std::num::NonZeroUsize::MIN);
+/// assert_eq!(dlbridge::num_threads(), 1);
+/// ```
 pub fn set_num_threads(threads: NonZeroUsize) {
     CHOSEN.store(threads.get(), Relaxed);
 }

@@ -24,21 +24,21 @@ const LEAST_TRANSPOSED_SIDE: usize = 5;
 /// A transposed tile may have this many rows even if they pass [`TRANSPOSE_READ_BYTES`], so that
 /// listing its columns stays cheap beside moving them.
 const TRANSPOSE_ROWS: usize = 1024;
-/// The bytes that pay for setting up a transposed tile.
+/// Setting up a transposed tile is worth it only for this many bytes.
 const LEAST_TRANSPOSED_TILE_BYTES: usize = 4096;
 /// How many times wider a tile is if its source is in the cache, and so needs no prefetching.
 const CACHED_WIDENING: usize = 4;
 /// Rows up to this many tiles wide are left whole.
 const WHOLE_ROW_TILES: usize = 4;
-/// The rows of a strip that pay for walking its columns.
+/// Walking a strip's columns is worth it only for this many rows.
 const LEAST_STRIP_ROWS: usize = 4;
 /// Elements of an odd size have no vector kernel. Their strips have up to this many rows and bytes
 /// of each column, to use most of the cache lines that they touch.
 const ODD_STRIP_ROWS: usize = 16;
 const ODD_STRIP_BYTES: usize = 256;
-/// The columns that pay for starting a row.
+/// Starting a row is worth it only for this many columns.
 const LEAST_COLUMNS: usize = 8;
-/// How many axes may offer those columns. Outer ones would scatter the writes too far.
+/// How many inner axes may become the columns. Outer ones would scatter the writes too far.
 const COLUMN_CANDIDATES: usize = 3;
 /// The columns of a piece if each has a cache line of its own, which must last until the next row.
 const SPARSE_PIECE_COLUMNS: usize = 128;
@@ -63,7 +63,7 @@ impl Group {
 /// How a tile's elements get into destination order.
 #[allow(clippy::large_enum_variant, reason = "a box would cost each copy an allocation")]
 pub(super) enum Gather {
-    /// They already are.
+    /// They are in that order already.
     Run,
     /// Row by row, from packed bits.
     Bits,
@@ -136,15 +136,12 @@ impl Tiling {
     fn choose_packed(&mut self, plan: &Plan, simd: Simd) {
         let inner = self.outer.0.remove(0);
         self.columns.0.push(inner);
-        self.gather = match plan.src.packed {
-            true => Gather::Bits,
-            false if inner.src == plan.src.item_step() => Gather::Run,
-            false => Gather::Line(Line::new(
-                plan.src.item.size(),
-                Pattern::from_iter([0]),
-                inner.src,
-                simd,
-            )),
+        self.gather = if plan.src.packed {
+            Gather::Bits
+        } else if inner.src == plan.src.item_step() {
+            Gather::Run
+        } else {
+            Gather::Line(Line::new(plan.src.item.size(), Pattern::from_iter([0]), inner.src, simd))
         };
         // Pieces have a multiple of eight items, which is a whole number of bytes.
         self.cut_rows(1);
@@ -200,9 +197,10 @@ impl Tiling {
         }
         let least_columns =
             (TRANSPOSE_WRITE_BYTES / dst_size).max(VECTOR_BYTES / src_size).max(LEAST_COLUMNS);
-        let strip_rows = match src_size.is_power_of_two() {
-            true => CACHE_LINE / src_size,
-            false => ODD_STRIP_ROWS.min(ODD_STRIP_BYTES / src_size),
+        let strip_rows = if src_size.is_power_of_two() {
+            CACHE_LINE / src_size
+        } else {
+            ODD_STRIP_ROWS.min(ODD_STRIP_BYTES / src_size)
         };
         self.piece_rows = strip_rows.max(LEAST_STRIP_ROWS);
         // Whole rows if they are short, since those often lie end to end. More columns if they are
@@ -247,9 +245,10 @@ impl Tiling {
         self.columns.0.push(columns);
         self.cut_rows(pattern.len() * src_size.max(dst_size));
         self.take_rows_closer_than(columns.src);
-        self.gather = match pattern.len() == 1 && columns.src == src_size as isize {
-            true => Gather::Run,
-            false => Gather::Line(Line::new(src_size, pattern, columns.src, simd)),
+        self.gather = if pattern.len() == 1 && columns.src == src_size as isize {
+            Gather::Run
+        } else {
+            Gather::Line(Line::new(src_size, pattern, columns.src, simd))
         };
     }
 

@@ -8,9 +8,9 @@ use super::{Loop, Shuffle, Strip, Table, Vector};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Level {
-    /// With F16C.
+    /// AVX2 with F16C.
     Avx2,
-    /// With BW, DQ and VL.
+    /// AVX-512 with BW, DQ and VL.
     Avx512,
 }
 
@@ -71,12 +71,17 @@ impl Level {
     /// As for [`Strip::transpose_in_vectors`].
     #[inline]
     pub(super) unsafe fn transpose(self, strip: &Strip<'_>) -> bool {
+        /// # Safety
+        /// The processor must have AVX2, and the strip be as `transpose` requires.
         #[target_feature(enable = "avx2")]
         unsafe fn narrow(strip: &Strip<'_>) -> bool {
             // SAFETY: the caller vouches for the strip.
             unsafe { strip.in_blocks_of::<__m256i>() }
         }
         /// A block of bytes needs more registers than AVX2 has. Wider elements gain nothing.
+        ///
+        /// # Safety
+        /// The processor must have AVX-512, and the strip be of bytes, 64 or more columns wide.
         #[target_feature(enable = "avx512f,avx512bw")]
         unsafe fn wide(strip: &Strip<'_>) -> bool {
             // SAFETY: the caller vouches for the strip of bytes, whose rows each fill a register.
@@ -244,7 +249,7 @@ pub(in crate::copy) fn fence() {
     unsafe { _mm_sfence() }
 }
 
-/// MXCSR.
+/// The floating-point control register, MXCSR.
 pub(super) type FloatMode = u32;
 
 pub(super) fn float_mode() -> FloatMode {
