@@ -164,6 +164,12 @@ impl Device {
         as_gpu.into_iter().chain(as_host)
     }
 
+    /// Whether `other` is one of the [other labels](Self::other_labels).
+    #[inline]
+    pub(crate) fn has_label(self, other: Self) -> bool {
+        self.other_labels().any(|label| label == other)
+    }
+
     /// Whether `data` is known to be an address. Anywhere else it may be a handle, which must not
     /// be offset.
     #[inline]

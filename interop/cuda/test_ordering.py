@@ -2,6 +2,7 @@
 
 import ctypes as c
 import types
+from types import SimpleNamespace
 
 import driver
 import numpy as np
@@ -294,6 +295,15 @@ def test_pinned_and_managed_memory_are_relabelled_for_targets_that_refuse_them()
         result = dlbridge.convert(tensor, target, copy=False)
         assert (result.device, result.data_ptr) == (device, tensor.data_ptr)
     assert dlbridge.convert(pinned, "gpu_only", device="cuda").tobytes() == bytes(16)
+
+
+def test_a_target_that_knows_only_the_cpu_gets_pinned_memory_if_that_is_asked_for():
+    for source in np.frombuffer(filled(NEW), np.uint8), busy_tensor(Stream()):
+        array = dlbridge.convert(source, "numpy", device="cuda_host")
+        assert array.tobytes() == filled(NEW)
+        # Only the driver knows where an address of the CUDA array interface lies.
+        located = SimpleNamespace(__cuda_array_interface__=array.__array_interface__)
+        assert dlbridge.asarray(located).device == "cuda_host:0"
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

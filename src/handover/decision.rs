@@ -35,7 +35,10 @@ pub struct Decision<'a> {
     is_strict: bool,
     sharing: Sharing,
     dtype: DType,
+    /// The label under which the target gets the tensor.
     device: Device,
+    /// Whether pinned memory was asked for, which the target may know only as the CPU's.
+    wants_pinned: bool,
 }
 
 impl Target {
@@ -133,12 +136,12 @@ impl<'a> Decision<'a> {
         let dtype = target.held_form(request.dtype.unwrap_or(source.dtype()), request.wording)?;
         check_cast(source.dtype(), dtype)?;
         let device = target.destination(from, request)?;
+        let wants_pinned = request.device == Some(Device::PINNED);
 
         let reason = match () {
             _ if dtype != source.dtype() => Some(Reason::Cast { from: source.dtype() }),
-            _ if device != from && !from.other_labels().any(|label| label == device) => {
-                Some(Reason::Move { from })
-            }
+            _ if device != from && !from.has_label(device) => Some(Reason::Move { from }),
+            _ if wants_pinned && from != Device::PINNED => Some(Reason::Move { from }),
             _ if request.contiguous && !source.tensor.is_contiguous() => {
                 Some(Reason::NotContiguous)
             }
@@ -154,8 +157,15 @@ impl<'a> Decision<'a> {
             _ => None,
         });
         let is_strict = target.strides != Strides::Any || request.contiguous;
-        let mut decision =
-            Self { target, reason, is_strict, sharing: source.sharing, dtype, device };
+        let mut decision = Self {
+            target,
+            reason,
+            is_strict,
+            sharing: source.sharing,
+            dtype,
+            device,
+            wants_pinned,
+        };
         if decision.copies() {
             if request.copy == CopyMode::Never {
                 return Err(Error::copy_required(
@@ -164,7 +174,10 @@ impl<'a> Decision<'a> {
                 ));
             }
             source.tensor.require_reachable()?;
-            if request.device.is_none() {
+            // A copy goes to ordinary memory, unless the target has none and can do without.
+            let can_stay = device == Device::PINNED || !decision.needs_new_memory();
+            let stays = can_stay && target.label_for(device.for_copies()).is_none();
+            if request.device.is_none() && !stays {
                 decision.device = target.destination(device.for_copies(), request)?;
             }
         }
@@ -217,23 +230,35 @@ impl<'a> Decision<'a> {
         self.device
     }
 
+    /// Where new memory is allocated.
+    #[inline]
+    pub(crate) fn memory(&self) -> Device {
+        if self.wants_pinned { Device::PINNED } else { self.device }
+    }
+
     /// Shares or copies the source for which this was decided.
     #[inline(always)]
     pub(crate) fn carry_out(&self, source: Source) -> Result<Tensor> {
         let Source { tensor, encoding, .. } = source;
-        if !self.needs_new_memory() {
-            let tensor = if self.is_strict { tensor.with_canonical_strides() } else { tensor };
-            if tensor.device() == self.device {
-                return Ok(tensor);
-            }
-            // Whoever is told that memory is the CPU's will not ask about streams.
-            if self.device == Device::CPU {
-                tensor.wait_for_pending()?;
-            }
-            return Ok(tensor.relabelled(self.device));
+        let tensor = if self.needs_new_memory() {
+            let alignment = self.target.alignment_of_copies()?;
+            tensor.duplicate(
+                encoding,
+                Placement { dtype: self.dtype, device: self.memory(), alignment },
+            )?
+        } else if self.is_strict {
+            tensor.with_canonical_strides()
+        } else {
+            tensor
+        };
+        if tensor.device() == self.device || !tensor.device().has_label(self.device) {
+            return Ok(tensor);
         }
-        let alignment = self.target.alignment_of_copies()?;
-        tensor.duplicate(encoding, Placement { dtype: self.dtype, device: self.device, alignment })
+        // Whoever is told that memory is the CPU's will not ask about streams.
+        if self.device == Device::CPU {
+            tensor.wait_for_pending()?;
+        }
+        Ok(tensor.relabelled(self.device))
     }
 }
 
@@ -251,7 +276,9 @@ impl fmt::Display for Decision<'_> {
         };
         match reason {
             Reason::Cast { from } => write!(f, "the dtype changes from {from} to {}", self.dtype),
-            Reason::Move { from } => write!(f, "the device changes from {from} to {}", self.device),
+            Reason::Move { from } => {
+                write!(f, "the device changes from {from} to {}", self.memory())
+            }
             Reason::Conjugated => {
                 f.write_str("the source has torch's conj bit, which DLPack cannot express")
             }

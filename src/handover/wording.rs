@@ -1,6 +1,7 @@
 //! The remedies for a refused hand-over, in the terms of whoever asked for it.
 
 use crate::DType;
+use crate::copy::check_cast;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Wording {
@@ -22,11 +23,13 @@ impl Wording {
             (Self::Methods, Some(form), _) => {
                 format!("regroup its lanes as {form} with view, or cast it with astype")
             }
-            (Self::Methods, None, _) => match half.or(held.first().copied()) {
+            (Self::Methods, None, _) => match half
+                .or_else(|| held.iter().copied().find(|&to| check_cast(dtype, to).is_ok()))
+            {
                 Some(example) => {
                     format!("cast it with astype to a type that it has, such as {example}")
                 }
-                None => "name the types that it has".into(),
+                None => "pass a tensor of a type that it has, as no cast leads to one".into(),
             },
             #[cfg(feature = "python")]
             (Self::Keywords, Some(form), _) => {

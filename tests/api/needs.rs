@@ -152,10 +152,32 @@ fn remedies_are_rusts() {
             target().writes().prepare(&grid().to_readonly(), plain.copy(CopyMode::Never)),
             "CopyMode::IfNeeded",
         ),
+        (
+            target().dtypes([DType::F32]).prepare(&wide.astype(DType::COMPLEX64).unwrap(), plain),
+            "no cast leads to one",
+        ),
         (grid().transposed().reshape(&[-1]), "call to_shape"),
     ];
     for (result, remedy) in refusals {
         let message = result.unwrap_err().to_string();
         assert!(message.contains(remedy) && !message.contains('='), "{message}");
     }
+}
+
+#[test]
+fn pinned_memory_is_kept_where_it_is_needed_or_asked_for() {
+    let (pinned, plain) = (unreadable(Device::PINNED, &[4, 6], 0), Request::new());
+    let target =
+        |kinds: &[_]| Target::new("kernel").strides(Strides::Contiguous).devices(kinds.to_vec());
+    for (kinds, expected) in [
+        (&[DeviceKind::CudaHost][..], Device::PINNED),
+        (&[DeviceKind::CudaHost, DeviceKind::Cuda], Device::PINNED),
+        (&[DeviceKind::CudaHost, DeviceKind::Cpu], Device::CPU),
+    ] {
+        assert_eq!(target(kinds).decide(&pinned.transposed(), plain).unwrap().device(), expected);
+    }
+    let (on_cpu, request) = (target(&[DeviceKind::Cpu]), plain.device(Device::PINNED));
+    assert!(!on_cpu.decide(&pinned, request).unwrap().copies());
+    let decision = on_cpu.decide(&grid(), request).unwrap();
+    assert_eq!(decision.to_string(), "the device changes from cpu to cuda_host:0");
 }
