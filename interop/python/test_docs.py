@@ -1,6 +1,8 @@
 """The Python blocks of the README and the docs run, each on its own, and their links hold."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from frameworks import TARGETS, is_installed, usable
@@ -18,8 +20,7 @@ BLOCKS = [
 ]
 
 
-def run(block):
-    """The block's variables, once it has run. Skips the test if it needs what is missing."""
+def skip_unless_runnable(block):
     imported = set(re.findall(r"^(?:import|from) (\w+)", block, re.M))
     absent = {target.name for target in TARGETS} - {target.name for target in usable(TARGETS)}
     needed = {name for name in absent if f'"{name}"' in block}
@@ -31,14 +32,26 @@ def run(block):
                 dlbridge.empty(1, **request)
             except (BufferError, RuntimeError) as error:
                 pytest.skip(f"needs a GPU: {error}")
+
+
+def run(block):
+    """The block's variables, once it has run."""
+    skip_unless_runnable(block)
     variables = {"__name__": "__main__"}
     exec(compile(block, "<docs>", "exec"), variables)
     return variables
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_block_runs(block):
-    run(block)
+def test_block_runs(block, tmp_path):
+    if '__name__ == "__main__"' not in block:
+        run(block)
+        return
+    # It starts processes, which may need a file to import.
+    skip_unless_runnable(block)
+    script = tmp_path / "block.py"
+    script.write_text(block)
+    subprocess.run([sys.executable, script], check=True, timeout=300)
 
 
 def readme_block(language):
