@@ -1,15 +1,13 @@
 """Another crate's functions, called by racing threads with nothing else of dlbridge's loaded."""
 
 import sys
-import sysconfig
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import probes
-from support import race, run_python
+from support import leaves_the_gil_off, race
 
 ROUNDS = 10_000
 
@@ -22,10 +20,8 @@ def unless_refused(call, cause):
         return None
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this build has a GIL")
 def test_the_gil_stays_off():
-    program = "import probes, sys; probes.is_readonly(b'1'); print(sys._is_gil_enabled())"
-    assert run_python(program) == "False"
+    assert leaves_the_gil_off("import probes; probes.is_readonly(b'1')")
 
 
 def test_one_thread_gets_a_capsule():

@@ -1,8 +1,10 @@
 """Helpers that several test files share."""
 
 import gc
+import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 import time
@@ -73,6 +75,14 @@ def race(work, items, in_step=True):
 
     with ThreadPoolExecutor(len(roles)) as pool:
         return list(pool.map(run, range(len(roles))))
+
+
+def leaves_the_gil_off(program):
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        pytest.skip("this build has a GIL")
+    # The suite keeps it off by force, since modules that torch imports would turn it on.
+    unforced = {name: value for name, value in os.environ.items() if name != "PYTHON_GIL"}
+    return run_python(f"{program}; import sys; print(sys._is_gil_enabled())", unforced) == "False"
 
 
 def releases_the_gil(operation):

@@ -2,13 +2,12 @@
 
 import pickle
 import sys
-import sysconfig
 from functools import partial
 
 import numpy as np
 import pytest
 from descriptor import Forged
-from support import assert_same, race, run_python
+from support import assert_same, leaves_the_gil_off, race, run_python
 
 import dlbridge
 
@@ -29,9 +28,8 @@ def winners(take, prizes):
     return [[each for each in row if each is not None] for row in zip(*results, strict=True)]
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this build has a GIL")
 def test_importing_leaves_the_gil_off():
-    assert run_python("import dlbridge, sys; print(sys._is_gil_enabled())") == "False"
+    assert leaves_the_gil_off("import dlbridge")
 
 
 class Handing:
@@ -136,7 +134,11 @@ def test_a_list_that_changes_is_read_whole_or_refused():
 
 def test_one_tensor_serves_many_threads():
     expected = np.arange(24, dtype=np.float32).reshape(4, 6)
-    tensor, dtypes = dlbridge.asarray(expected), [np.int16, np.dtype("f8"), "complex64"]
+    tensor = dlbridge.asarray(expected)
+
+    def through(dtype):
+        return np.asarray(tensor.astype(dtype)).real.astype("f4")
+
     uses = [
         lambda: np.from_dlpack(tensor.T).T,
         lambda: memoryview(tensor),
@@ -146,7 +148,7 @@ def test_one_tensor_serves_many_threads():
         lambda: dlbridge.concat([tensor[:1], tensor[1:]]),
         lambda: np.array(tensor.tolist(), np.float32),
         lambda: dlbridge.zeros((4, 6)).copy_from(tensor),
-        *(lambda dtype=dtype: np.asarray(tensor.astype(dtype)).real.astype("f4") for dtype in dtypes),
+        *(partial(through, dtype) for dtype in (np.int16, np.dtype("f8"), "complex64")),
     ]
     race(lambda step: assert_same(uses[step % len(uses)](), expected), range(2000))
 

@@ -1,5 +1,6 @@
 """Ownership, interpreter exit, forks and threads."""
 
+import gc
 import os
 import pickle
 import sys
@@ -114,6 +115,7 @@ def test_calls_and_refusals_leak_no_references():
             raise AssertionError
 
     def counts():
+        gc.collect()  # Without a GIL, only this adds up the counts that threads keep of a class.
         return [sys.getrefcount(x) for x in (array, array.dtype, tensor, dlbridge.Tensor)]
 
     work()

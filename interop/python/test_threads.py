@@ -69,7 +69,8 @@ def test_workers_of_a_loader_copy_on_one_thread():
         torch.set_num_threads(2)
         copies()
         report = lambda _: f"{copies()} {dlbridge.get_num_threads()} {our_threads()}"
-        print(*torch.utils.data.DataLoader([0], num_workers=1, collate_fn=report, timeout=60))
+        options = dict(num_workers=1, timeout=60, multiprocessing_context="fork")
+        print(*torch.utils.data.DataLoader([0], collate_fn=report, **options))
     """
     assert run(program) == ["True", "1", "0"]
 

@@ -39,7 +39,7 @@ pub(super) fn carry_out(
         let bytes =
             source.tensor.len().saturating_mul(decision.dtype().size().max(source.dtype().size()));
         let sources = [source];
-        make_from(py, bytes, &sources, decision.device(), || decision.carry_out(sources[0].clone()))
+        make_from(py, bytes, &sources, decision.memory(), || decision.carry_out(sources[0].clone()))
     }
     if decision.needs_new_memory() {
         return with_work(py, decision, source);

@@ -406,7 +406,7 @@ impl Tensor {
 
     /// The same memory under one of its device's [other labels](Device::other_labels).
     pub(crate) fn relabelled(&self, device: Device) -> Self {
-        assert!(self.device().other_labels().any(|label| label == device));
+        assert!(self.device().has_label(device));
         let view = Description { device, ..self.block.description() };
         // SAFETY: the same elements, which that device can reach too.
         Self { block: unsafe { self.block.view(Draft::of(self.layout()), view) } }

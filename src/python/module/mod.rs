@@ -200,7 +200,7 @@ fn set_num_threads(threads: &Bound<'_, PyAny>) -> PyResult<()> {
     })
 }
 
-#[pymodule(gil_used = true)]
+#[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     // First, as it refuses a sub-interpreter before anything of ours is made in one.
     owner::watch_for_exit(module.py())?;

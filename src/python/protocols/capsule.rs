@@ -175,8 +175,8 @@ enum Contents {
     Legacy(NonNull<DLManagedTensor>),
 }
 
-/// Gives `visit` the contents of `capsule`, which no other thread can take meanwhile. That holds
-/// only while this one stays attached, so `visit` must run no Python code.
+/// Gives `visit` the contents of `capsule`, which no copy of this crate can take meanwhile on another
+/// thread. That holds only while this one stays attached, so `visit` must run no Python code.
 #[inline(always)]
 fn open<T>(capsule: &Bound<'_, PyAny>, visit: impl FnOnce(Contents) -> T) -> PyResult<T> {
     if !capsule.is_exact_instance_of::<PyCapsule>() {

@@ -143,7 +143,8 @@ impl Api {
     #[inline(always)]
     pub(crate) fn take(&self, array: &Bound<'_, PyAny>) -> PyResult<Source> {
         // SAFETY: once the type is checked, the object starts with an `Array`, whose dtype starts
-        // with a `Descriptor`. No Python code runs between reading its arrays and copying them.
+        // with a `Descriptor`. No Python code runs on this thread between reading its arrays and
+        // copying them. Like NumPy, we count on no other thread reshaping it in place meanwhile.
         unsafe {
             if !self.is_array(array.as_ptr()) {
                 return Err(wrong_type(array, "an array of the NumPy that is installed"));
@@ -182,7 +183,7 @@ impl Api {
         let mut link = object.as_ptr();
         // SAFETY: each link is checked to be an array, and keeps its base alive.
         unsafe {
-            while !link.is_null() && self.is_array(link) && ffi::Py_REFCNT(link) == 1 {
+            while !link.is_null() && self.is_array(link) && has_one_reference(link) {
                 let fields = link.cast::<Array>();
                 if (*fields).flags & OWNS_DATA != 0 {
                     return true;
@@ -237,6 +238,18 @@ impl Api {
             Ok(array)
         }
     }
+}
+
+/// # Safety
+/// `object` must be live, and the thread attached.
+unsafe fn has_one_reference(object: *mut PyObject) -> bool {
+    // Without a GIL the count is kept in two parts, which cannot be read at one moment.
+    #[cfg(all(Py_GIL_DISABLED, Py_3_14))]
+    // SAFETY: any live object can be asked.
+    return unsafe { ffi::PyUnstable_Object_IsUniquelyReferenced(object) } != 0;
+    #[cfg(not(all(Py_GIL_DISABLED, Py_3_14)))]
+    // SAFETY: any live object has a count.
+    return unsafe { ffi::Py_REFCNT(object) } == 1;
 }
 
 /// One of NumPy's own scalar classes, whose instances have their value straight after the header.

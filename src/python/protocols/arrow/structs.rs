@@ -68,7 +68,8 @@ pub(super) fn wrap<S: Struct>(py: Python<'_>, value: S) -> PyResult<Bound<'_, Py
     }
 }
 
-/// Gives `visit` the struct in a capsule if nobody has moved it out, as no other thread can meanwhile.
+/// Gives `visit` the struct in a capsule, unless it has been moved out. No copy of this crate can move it
+/// meanwhile on another thread.
 fn open<S: Struct, T>(
     capsule: &Bound<'_, PyAny>,
     visit: impl FnOnce(NonNull<S>) -> T,
@@ -92,7 +93,7 @@ pub(super) fn consume<S: Struct>(capsule: &Bound<'_, PyAny>) -> PyResult<S> {
 
 /// The schema in a capsule that stays its caller's.
 pub(super) fn peek<'a>(capsule: &'a Bound<'_, PyAny>) -> PyResult<&'a FFI_ArrowSchema> {
-    // SAFETY: the capsule keeps the struct's memory.
+    // SAFETY: the capsule keeps the struct's memory, and we never move a schema out of one.
     open(capsule, |schema| unsafe { schema.as_ref() })
 }
 
