@@ -49,6 +49,8 @@ mod python;
 #[cfg(target_os = "linux")]
 mod shared;
 mod storage;
+#[cfg(feature = "extension")]
+mod suggest;
 mod tensor;
 
 pub use copy::{Tolerance, num_threads, set_num_threads};

@@ -69,7 +69,7 @@ pub(super) fn package_in(object: &Bound<'_, PyAny>, name: &str) -> PyResult<Opti
     Ok(module.and_then(|module| module.split('.').next().map(String::from)))
 }
 
-/// What is known about exactly this class, which `profile`'s package defines.
+/// How to import instances of exactly this class, if `profile`, whose package defines it, says.
 pub(super) fn intake_in(
     profile: &Profile,
     class: &Bound<'_, PyType>,
@@ -94,7 +94,27 @@ impl Destination {
         built_in.map(|profile| profile.package.into()).chain(registered::names()).collect()
     }
 
-    /// A framework that we know nothing more of gets what even the carefree ones read correctly.
+    /// The name that an unknown one may have meant.
+    #[cfg(feature = "extension")]
+    pub(crate) fn nearest_name(typed: &str) -> Option<String> {
+        const NICKNAMES: &[(&str, &[&str])] = &[
+            ("numpy", &["np", "ndarray"]),
+            ("torch", &["pytorch", "pt", "th"]),
+            ("jax", &["jnp", "jax.numpy"]),
+            ("cupy", &["cp"]),
+            ("tensorflow", &["tf"]),
+            ("pyarrow", &["arrow", "pa"]),
+            ("tvm_ffi", &["tvm"]),
+            ("megengine", &["mge"]),
+            ("onnxruntime", &["onnx", "ort"]),
+            ("mlx", &["mlx.core"]),
+        ];
+        let names = Self::names();
+        crate::suggest::nearest(typed, names.iter().map(String::as_str), NICKNAMES)
+            .map(String::from)
+    }
+
+    /// A framework without a profile gets contiguous, writable memory, which any can use safely.
     fn unknown(name: String, deliver: Deliver) -> Self {
         let target = Target::new(name).strides(Strides::Contiguous).writes();
         Self::Other(Arc::new(Receiver::new(target, deliver)))
@@ -106,7 +126,7 @@ impl Destination {
             Some(package) => package,
             None => package_in(&namespace.get_type(), "__module__")?.unwrap_or_default(),
         };
-        // What was only seen under this name may be another namespace of the same package.
+        // A receiver that `framework_of` recorded may be for another namespace of the same package.
         let is_described =
             |known: &Self| !matches!(known.deliver, Deliver::Exchange(_) | Deliver::Namespace(_));
         if let Some(known) = Self::named(&package).filter(is_described) {

@@ -19,6 +19,7 @@ use crate::python::values::errors::{
 };
 use crate::python::work::run_on;
 use crate::python::{deliver, import};
+use crate::suggest::did_you_mean;
 use crate::{CopyMode, DType, DTypeKind, Device, Request, Tensor};
 
 /// Where a conversion goes, and what is asked of it.
@@ -162,9 +163,10 @@ fn imported_module(name: &Bound<'_, PyString>) -> PyResult<Destination> {
 #[cold]
 fn unknown_target(name: &Bound<'_, PyAny>) -> PyErr {
     raise::<PyValueError>(format!(
-        "there is no target {:?}; use one of {}, or register it",
+        "there is no target {:?}; use one of {}, or register it{}",
         name.to_string(),
-        Destination::names().join(", ")
+        Destination::names().join(", "),
+        did_you_mean(Destination::nearest_name(&name.to_string()))
     ))
 }
 
