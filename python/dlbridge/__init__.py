@@ -1,4 +1,15 @@
-"""Moves tensors between frameworks: shared when that is safe, copied once when it is not."""
+"""Moves tensors between frameworks: shared when that is safe, copied once when it is not.
+
+`convert` gives an array to another framework, and `explain` tells whether that would copy it.
+`convert_tree` converts a whole model, and `wrap` calls a function of another framework, with
+gradients. `asarray` takes an array as a `Tensor`, which has views, casts and copies.
+
+Example:
+    >>> import dlbridge
+    >>> dlbridge.convert(dlbridge.asarray([[1, 2], [3, 4]]).T, "numpy")
+    array([[1, 3],
+           [2, 4]])
+"""
 
 import os as _os
 
@@ -64,5 +75,11 @@ __all__ = [
 
 
 def get_include() -> str:
-    """The folder of the C and C++ headers, for building an extension that links nothing."""
+    """The folder of the C and C++ headers, for building an extension that links nothing.
+
+    Example:
+        >>> import os
+        >>> "dlbridge_python.h" in os.listdir(dlbridge.get_include())
+        True
+    """
     return _os.path.join(_os.path.dirname(__file__), "include")

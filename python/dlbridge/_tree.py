@@ -5,9 +5,13 @@ import dataclasses
 from collections import UserDict, UserList
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from ._native import _Converter, _is_tensor
+
+_Key = TypeVar("_Key")
+# With Any or object in its place, a tree whose type has Any in it would make overloads ambiguous.
+_Node = TypeVar("_Node")
 
 PLAIN_TYPES = frozenset([bool, int, float, complex, str, bytes, type(None)])
 # Our own exceptions keep their message without its operation here.
@@ -48,7 +52,8 @@ def _rebuilt(node: Any, keys: Iterable[Any], values: list[Any]) -> Any:
         for name, value in items:
             object.__setattr__(result, str(name), value)
         return result
-    # Any other mapping's copy could share its storage, and this one's attributes are its items.
+    # A copy of any other class could share the original's storage. One that is its own `__dict__`
+    # would get a copy whose attributes still show the old values.
     if (
         isinstance(node, dict | list | UserDict | UserList)
         and getattr(node, "__dict__", 0) is not node
@@ -172,6 +177,7 @@ class Positional(Outline):
 def flatten(
     tree: Any, is_leaf: Callable[[Any], bool], operation: str, root: str
 ) -> tuple[list[Any], Outline]:
+    """The leaves of `tree`, and the rest of it. Errors name `operation`, and a path from `root`."""
     if is_leaf(tree):
         return [tree], Outline(Slot(0), [()], root)
     leaves: list[Any] = []
@@ -190,6 +196,42 @@ def flatten(
         del walk.change
 
 
+@overload
+def convert_tree(
+    tree: dict[_Key, _Node],
+    to: str | ModuleType | None = None,
+    *,
+    like: object = None,
+    floats: object = None,
+    device: object = None,
+    copy: bool | None = None,
+    contiguous: bool = False,
+    narrow: bool = False,
+) -> dict[_Key, Any]: ...
+@overload
+def convert_tree(
+    tree: list[_Node],
+    to: str | ModuleType | None = None,
+    *,
+    like: object = None,
+    floats: object = None,
+    device: object = None,
+    copy: bool | None = None,
+    contiguous: bool = False,
+    narrow: bool = False,
+) -> list[Any]: ...
+@overload
+def convert_tree(
+    tree: _Node,
+    to: str | ModuleType | None = None,
+    *,
+    like: object = None,
+    floats: object = None,
+    device: object = None,
+    copy: bool | None = None,
+    contiguous: bool = False,
+    narrow: bool = False,
+) -> Any: ...
 def convert_tree(
     tree: Any,
     to: str | ModuleType | None = None,
@@ -201,16 +243,32 @@ def convert_tree(
     contiguous: bool = False,
     narrow: bool = False,
 ) -> Any:
-    """Converts every tensor in nested dicts, lists, tuples, named tuples and dataclasses.
+    """Converts every tensor in nested mappings, lists, tuples, named tuples and dataclasses.
 
-    The containers keep their types, and other leaves stay as they are. A tensor that occurs twice
-    is converted once. `floats` is the dtype for the floating tensors, and for no others. The other
-    arguments are those of `convert`.
+    Tensors that show the same elements of one memory become one object, so tied weights stay tied.
 
-    >>> import numpy as np
-    >>> tree = convert_tree({"w": np.ones(2), "step": np.array(7)}, "dlbridge", floats="float16")
-    >>> str(tree["w"].dtype), str(tree["step"].dtype)
-    ('float16', 'int64')
+    Args:
+        tree: The containers. A list is one too, and is never stacked.
+        to: The framework's name or module, as for `convert`.
+        like: In the place of `to`, an array whose framework and device are meant.
+        floats: The dtype for the real floating tensors. All others keep theirs.
+        device: Where the results are to be.
+        copy: None shares if it can, True always copies, and False shares or raises.
+        contiguous: Whether the results must be in row-major order without gaps.
+        narrow: Whether a 64-bit dtype that the framework lacks becomes its 32-bit one.
+
+    Returns:
+        Containers of the same types. Leaves that are no tensors stay as they are, among them
+        numbers, NumPy's scalars and data frames.
+
+    Raises:
+        ValueError: If a container holds itself. Errors of `convert` pass on, with the leaf's path.
+
+    Example:
+        >>> import dlbridge, numpy as np
+        >>> state = {"weight": np.ones(2), "step": np.array(7), "name": "tiny"}
+        >>> dlbridge.convert_tree(state, "numpy", floats="float16")
+        {'weight': array([1., 1.], dtype=float16), 'step': array(7), 'name': 'tiny'}
     """
     converter = _Converter(to, like, floats, device, copy, contiguous, narrow)
     return _WalkOnce(converter).run(tree, "convert_tree", "tree")

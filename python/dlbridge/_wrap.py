@@ -66,7 +66,7 @@ def _with_own(call: Call, tensors: list[Any]) -> list[Any]:
     ]
 
 
-# torch.compile warns of functools.cache.
+# Holds `_call` once it is hidden from torch.compile, which would warn of a functools.cache.
 _UNCOMPILED: list[Callable[..., Any]] = []
 
 
@@ -81,21 +81,32 @@ def wrap(
 ) -> Callable[..., Any]:
     """Makes `fn`, which is written in the framework `inside`, callable from any other.
 
-    Tensors among the arguments, nested or not, are converted for it, and its results come back in
-    the caller's framework and on its device. First-order gradients flow in reverse mode between
-    torch, JAX, MXNet and TensorFlow. What `fn` closes over is constant to the caller.
+    First-order gradients flow in reverse mode between torch, JAX, MXNet and TensorFlow. What `fn`
+    closes over is constant to the caller.
 
-    Under `jax.jit` or `vmap`, the results' shapes have to be known in advance. For torch they are
-    mostly found by a run without data. Otherwise `returns` is the result with anything that has a
-    shape and a dtype for each tensor, or a function that makes that from such arguments.
+    Args:
+        fn: The function. Tensors among its arguments, nested or not, are converted for it.
+        inside: The name or the module of the framework that it is written in.
+        returns: For `jax.jit` and `vmap`, which need the results' shapes in advance: the result
+            with anything that has a `shape` and a `dtype` for each tensor, or a function that makes
+            that from such arguments. If `inside` is torch, a run without data mostly finds them.
 
-    >>> import numpy as np
-    >>> wrap(lambda t: t.T, "dlbridge")(np.ones((2, 3))).shape
-    (3, 2)
+    Returns:
+        A function with the arguments of `fn`. The tensors among its results are in the caller's
+        framework, on the device of the caller's first tensor.
+
+    Raises:
+        ValueError: If there is no such framework.
+
+    Example:
+        >>> import dlbridge, numpy as np
+        >>> dlbridge.wrap(np.cumsum, "numpy")(dlbridge.asarray([1, 2, 3]))
+        Tensor([1, 3, 6], shape=[3], dtype=int64, device=cpu)
     """
     if not callable(fn):
         raise TypeError(f"wrap: got {type(fn).__name__}; pass a function first")
     try:
+        # Only to refuse an unknown framework now, and not at the first call.
         _Converter(inside, None, None, None, None, False, False)
     except (TypeError, ValueError) as error:
         error.args = (str(error).replace("convert_tree", "wrap", 1),)

@@ -1,4 +1,4 @@
-//! The methods of `dlbridge.Tensor`.
+//! The methods of `dlbridge.Tensor`. Their docstrings are in python/dlbridge/_native.pyi.
 
 use std::ffi::c_int;
 
@@ -46,6 +46,7 @@ impl PyTensor {
         with_operation_name(operation, body).map(|tensor| self.view_of(py, tensor))
     }
 
+    /// The tensor as `request` wants it, shared or copied.
     #[inline(always)]
     fn converted(&self, py: Python<'_>, request: Request) -> PyResult<Tensor> {
         let (tensor, dtype) = (self.tensor(), request.dtype.unwrap_or(self.tensor().dtype()));
@@ -108,6 +109,7 @@ impl PyTensor {
         })
     }
 
+    /// Runs `write` in order with the GPU's work, and then tells the framework that lent the memory.
     fn write(
         &self,
         py: Python<'_>,
@@ -127,73 +129,73 @@ impl PyTensor {
 
 #[pymethods]
 impl PyTensor {
-    /// The extent of each axis.
+    #[doc = include_str!(env!("DOC_Tensor_shape"))]
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.tensor().shape())
     }
 
-    /// The distance between neighbours along each axis, in elements.
+    #[doc = include_str!(env!("DOC_Tensor_strides"))]
     #[getter]
     fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.tensor().strides())
     }
 
-    /// The number of axes.
+    #[doc = include_str!(env!("DOC_Tensor_ndim"))]
     #[getter]
     fn ndim(&self) -> usize {
         self.tensor().ndim()
     }
 
-    /// The number of elements.
+    #[doc = include_str!(env!("DOC_Tensor_size"))]
     #[getter]
     fn size(&self) -> usize {
         self.tensor().len()
     }
 
-    /// The bytes that the elements would take if they were contiguous.
+    #[doc = include_str!(env!("DOC_Tensor_nbytes"))]
     #[getter]
     fn nbytes(&self) -> usize {
         self.tensor().nbytes()
     }
 
-    /// The type of the elements.
+    #[doc = include_str!(env!("DOC_Tensor_dtype"))]
     #[getter]
     fn dtype(&self) -> PyDType {
         PyDType(self.tensor().dtype())
     }
 
-    /// Where the elements live, such as "cpu" or "cuda:0".
+    #[doc = include_str!(env!("DOC_Tensor_device"))]
     #[getter]
     fn device(&self) -> String {
         self.tensor().device().to_string()
     }
 
-    /// The address of the first element, or the buffer's handle on a device without addresses.
+    #[doc = include_str!(env!("DOC_Tensor_data_ptr"))]
     #[getter]
     fn data_ptr(&self) -> usize {
         self.tensor().data_ptr().expose_provenance()
     }
 
-    /// Whether the elements must not be written.
+    #[doc = include_str!(env!("DOC_Tensor_readonly"))]
     #[getter]
     fn readonly(&self) -> bool {
         self.tensor().is_readonly()
     }
 
-    /// Whether the elements lie in row-major order without gaps.
+    #[doc = include_str!(env!("DOC_Tensor_is_contiguous"))]
     #[getter]
     fn is_contiguous(&self) -> bool {
         self.tensor().is_contiguous()
     }
 
-    /// Whether the tensor is in shared memory, so that multiprocessing sends it without a copy.
+    #[doc = include_str!(env!("DOC_Tensor_is_shared"))]
     #[getter]
     fn is_shared(&self) -> bool {
         sharing::place_of(self.tensor()).is_some()
     }
 
-    /// A view with the axes in reverse order.
+    #[doc = include_str!(env!("DOC_Tensor_T"))]
     #[getter(T)]
     fn transposed(&self, py: Python<'_>) -> Self {
         self.view_of(py, self.tensor().transposed())
@@ -275,7 +277,7 @@ impl PyTensor {
         self.tensor().to_string()
     }
 
-    /// The elements in another shape, with at most one -1. A view where one exists, else a copy.
+    #[doc = include_str!(env!("DOC_Tensor_reshape"))]
     // The first extents are spelled out, which spares most calls a tuple.
     #[pyo3(
         signature = (a=Positional(None), b=Positional(None), c=Positional(None), d=Positional(None), /, *more, copy=None),
@@ -297,7 +299,7 @@ impl PyTensor {
         })
     }
 
-    /// Merges the axes from start to end, both included. A view where one exists, else a copy.
+    #[doc = include_str!(env!("DOC_Tensor_flatten"))]
     #[pyo3(signature = (start=0, end=-1, *, copy=None), text_signature = "($self, start=0, end=-1, *, copy=None)")]
     fn flatten(
         &self,
@@ -311,7 +313,7 @@ impl PyTensor {
         })
     }
 
-    /// A view with the axes in that order.
+    #[doc = include_str!(env!("DOC_Tensor_permute"))]
     #[pyo3(signature = (*axes))]
     fn permute(&self, axes: &Bound<'_, PyTuple>) -> PyResult<Self> {
         self.derive(axes.py(), "permute", || {
@@ -321,7 +323,7 @@ impl PyTensor {
         })
     }
 
-    /// A view without that axis of extent 1, or without all such axes.
+    #[doc = include_str!(env!("DOC_Tensor_squeeze"))]
     #[pyo3(signature = (axis=None))]
     fn squeeze(&self, py: Python<'_>, axis: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         self.derive(py, "squeeze", || match axis {
@@ -335,26 +337,26 @@ impl PyTensor {
         })
     }
 
-    /// A view with a new axis of extent 1 at that position.
+    #[doc = include_str!(env!("DOC_Tensor_unsqueeze"))]
     fn unsqueeze(&self, axis: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(axis.py(), "unsqueeze", || {
             Ok(self.tensor().unsqueeze(arguments::integer(axis)?)?)
         })
     }
 
-    /// A view that repeats the elements to fill that shape.
+    #[doc = include_str!(env!("DOC_Tensor_broadcast_to"))]
     fn broadcast_to(&self, shape: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(shape.py(), "broadcast_to", || {
             Ok(self.tensor().broadcast_to(&arguments::shape(shape)?)?)
         })
     }
 
-    /// A view of the same bytes as another dtype. If its size differs, so does the last extent.
+    #[doc = include_str!(env!("DOC_Tensor_view"))]
     fn view(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(dtype.py(), "view", || Ok(self.tensor().view(arguments::dtype(dtype)?)?))
     }
 
-    /// The tensor itself if it is contiguous, and otherwise a copy.
+    #[doc = include_str!(env!("DOC_Tensor_contiguous"))]
     #[pyo3(signature = (*, stream=None))]
     fn contiguous(&self, py: Python<'_>, stream: Argument<'_, '_>) -> PyResult<Self> {
         let copy = arguments::copy_mode((!self.tensor().is_contiguous()).then_some(true));
@@ -363,7 +365,7 @@ impl PyTensor {
         })
     }
 
-    /// The tensor itself if its address is a multiple of alignment, and otherwise a copy whose is.
+    #[doc = include_str!(env!("DOC_Tensor_aligned"))]
     fn aligned(&self, py: Python<'_>, alignment: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(py, "aligned", || {
             let alignment = arguments::integer(alignment)?.max(0) as usize;
@@ -373,7 +375,7 @@ impl PyTensor {
         })
     }
 
-    /// A contiguous, writable copy.
+    #[doc = include_str!(env!("DOC_Tensor_copy"))]
     #[pyo3(signature = (*, stream=None))]
     fn copy(&self, py: Python<'_>, stream: Argument<'_, '_>) -> PyResult<Tensor> {
         with_operation_name("copy", || {
@@ -381,7 +383,7 @@ impl PyTensor {
         })
     }
 
-    /// The values as that dtype. Floats round once to nearest even, and saturate into integers.
+    #[doc = include_str!(env!("DOC_Tensor_astype"))]
     #[pyo3(signature = (dtype, *, copy=None, stream=None))]
     fn astype(
         &self,
@@ -396,7 +398,7 @@ impl PyTensor {
         })
     }
 
-    /// The values on that device.
+    #[doc = include_str!(env!("DOC_Tensor_to"))]
     #[pyo3(signature = (device, *, copy=None, stream=None))]
     fn to(
         &self,
@@ -411,7 +413,7 @@ impl PyTensor {
         })
     }
 
-    /// Overwrites the elements with anything array-like, broadcast and cast. Returns the tensor.
+    #[doc = include_str!(env!("DOC_Tensor_copy_from"))]
     #[pyo3(signature = (src, *, stream=None))]
     fn copy_from<'py>(
         this: Bound<'py, Self>,
@@ -422,7 +424,7 @@ impl PyTensor {
         Ok(this)
     }
 
-    /// Sets every element to a number. Returns the tensor.
+    #[doc = include_str!(env!("DOC_Tensor_fill"))]
     #[pyo3(signature = (value, *, stream=None))]
     fn fill<'py>(
         this: Bound<'py, Self>,
@@ -436,12 +438,12 @@ impl PyTensor {
         Ok(this)
     }
 
-    /// Waits until the GPU work that is known to use the tensor is done.
+    #[doc = include_str!(env!("DOC_Tensor_synchronize"))]
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
         wait(py, self.tensor())
     }
 
-    /// The values as nested lists of Python numbers.
+    #[doc = include_str!(env!("DOC_Tensor_tolist"))]
     fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         with_operation_name("tolist", || match self.tensor() {
             tensor if tensor.device() == Device::CPU && !tensor.has_pending() => {
@@ -451,7 +453,7 @@ impl PyTensor {
         })
     }
 
-    /// The only element, as a Python number.
+    #[doc = include_str!(env!("DOC_Tensor_item"))]
     fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         with_operation_name("item", || {
             self.tensor().require_one_element()?;
@@ -459,7 +461,7 @@ impl PyTensor {
         })
     }
 
-    /// The elements in row-major order, as bytes.
+    #[doc = include_str!(env!("DOC_Tensor_tobytes"))]
     #[pyo3(signature = (*, stream=None))]
     fn tobytes<'py>(
         &self,
@@ -469,7 +471,7 @@ impl PyTensor {
         with_operation_name("tobytes", || on_stream(stream, || buffer::to_bytes(py, self.tensor())))
     }
 
-    /// The tensor itself if it is in shared memory, and otherwise a copy there. Linux only.
+    #[doc = include_str!(env!("DOC_Tensor_share_memory"))]
     fn share_memory(&self, py: Python<'_>) -> PyResult<Tensor> {
         with_operation_name("share_memory", || sharing::share(py, self.tensor()))
     }
@@ -496,6 +498,7 @@ impl PyTensor {
         visit.call(self.lent_array())
     }
 
+    /// The file descriptor and byte offset that `dlbridge._sharing` sends, if it is in shared memory.
     fn _shared_place(&self) -> Option<(i32, usize)> {
         sharing::place_of(self.tensor())
     }
@@ -519,7 +522,7 @@ impl PyTensor {
         self.__copy__(_memo.py())
     }
 
-    /// Exports a DLPack capsule, as the array API standard describes.
+    #[doc = include_str!(env!("DOC_Tensor___dlpack__"))]
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__<'py>(
         &self,
@@ -535,18 +538,18 @@ impl PyTensor {
         })
     }
 
-    /// DLPack's device type and index.
+    #[doc = include_str!(env!("DOC_Tensor___dlpack_device__"))]
     fn __dlpack_device__(&self) -> (u32, u32) {
         (self.tensor().device().kind() as u32, self.tensor().device().index())
     }
 
-    /// NumPy's array interface, version 3. Only host tensors of NumPy's own dtypes have it.
+    #[doc = include_str!(env!("DOC_Tensor___array_interface__"))]
     #[getter]
     fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         with_operation_name("__array_interface__", || interface::describe_host(py, self.tensor()))
     }
 
-    /// The CUDA array interface, version 3. Only CUDA tensors have it.
+    #[doc = include_str!(env!("DOC_Tensor___cuda_array_interface__"))]
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         with_operation_name("__cuda_array_interface__", || {
@@ -554,7 +557,7 @@ impl PyTensor {
         })
     }
 
-    /// Exports an Arrow column whose rows are the first axis, shared if the tensor is contiguous.
+    #[doc = include_str!(env!("DOC_Tensor___arrow_c_array__"))]
     #[pyo3(signature = (requested_schema=None))]
     fn __arrow_c_array__<'py>(
         &self,
@@ -572,7 +575,7 @@ impl PyTensor {
         TABLE.capsule(py)
     }
 
-    /// NumPy's way in for the dtypes that the buffer protocol cannot name.
+    #[doc = include_str!(env!("DOC_Tensor___array__"))]
     #[pyo3(signature = (dtype=None, copy=None))]
     fn __array__<'py>(
         &self,
@@ -581,7 +584,7 @@ impl PyTensor {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
         with_operation_name("__array__", || {
-            // NumPy itself makes any cast that we do not know.
+            // NumPy casts the result itself if `dtype` is one that we do not know.
             let dtype = dtype.and_then(|dtype| arguments::dtype(dtype).ok());
             let request = Request { dtype, copy: arguments::copy_mode(copy), ..Request::new() };
             deliver::convert(py, &NUMPY, self.tensor().clone().into(), request, None)

@@ -16,6 +16,7 @@ use crate::python::values::errors::{raise, with_operation_name};
 use crate::python::work::{make_from, on_stream, write_from};
 use crate::{DType, Device, Request, Result};
 
+/// [`Join::concat`] or [`Join::stack`], given the parts and the axis.
 type Plan = for<'a> fn(&'a [Source], isize) -> Result<Join<'a>>;
 
 fn take_all(tensors: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<Vec<Source>> {
@@ -69,10 +70,7 @@ fn join<'py>(
     Ok(out.clone())
 }
 
-/// Joins array-likes along an axis that they have, in one pass.
-///
-/// They are cast to dtype, or to that of out. Without either they must have one dtype. out is any
-/// writable array of the result's shape, and is returned.
+#[doc = include_str!(env!("DOC_concat"))]
 #[pyfunction]
 #[pyo3(signature = (tensors, axis=0, *, dtype=None, device=None, out=None, stream=None))]
 pub(super) fn concat<'py>(
@@ -93,7 +91,7 @@ pub(super) fn concat<'py>(
     })
 }
 
-/// Like concat, for array-likes of one shape and along a new axis.
+#[doc = include_str!(env!("DOC_stack"))]
 #[pyfunction]
 #[pyo3(signature = (tensors, axis=0, *, dtype=None, device=None, out=None, stream=None))]
 pub(super) fn stack<'py>(

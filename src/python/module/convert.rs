@@ -29,9 +29,9 @@ struct Order {
     narrows: bool,
 }
 
-/// The array or the module that the caller pointed at.
+/// The array in `like=` or the module in `to=`, which can say more than the framework's name does.
 #[inline(always)]
-fn pointed_at<'a, 'py>(to: Argument<'a, 'py>, like: Argument<'a, 'py>) -> Argument<'a, 'py> {
+fn array_or_module<'a, 'py>(to: Argument<'a, 'py>, like: Argument<'a, 'py>) -> Argument<'a, 'py> {
     like.or(to.filter(|to| !to.is_instance_of::<PyString>()))
 }
 
@@ -46,10 +46,9 @@ impl Order {
         let request = Request { allow_readonly, contiguous, ..request };
         let receiver = match (to, like) {
             (Some(to), None) => match to.cast::<PyString>() {
-                Ok(name) => {
-                    Destination::named(&name.to_cow()?).map_or_else(|| imported_module(name), Ok)?
-                }
-                Err(_) => module(to)?,
+                Ok(name) => Destination::named(&name.to_cow()?)
+                    .map_or_else(|| destination_of_loaded_module(name), Ok)?,
+                Err(_) => destination_of_module(to)?,
             },
             (None, Some(like)) => return Self::like(like, request, narrows),
             _ => {
@@ -90,11 +89,12 @@ impl Order {
             return request.dtype;
         }
         let wide = request.dtype.unwrap_or(source.dtype());
-        wide.narrowed().filter(|&half| {
-            !self.holds(py, source, wide, like) && self.holds(py, source, half, like)
+        wide.narrowed().filter(|&narrowed| {
+            !self.holds(py, source, wide, like) && self.holds(py, source, narrowed, like)
         })
     }
 
+    /// Whether the receiver would take `source` as `dtype`.
     #[cold]
     fn holds(&self, py: Python<'_>, source: &Source, dtype: DType, like: Argument<'_, '_>) -> bool {
         let request = Request { dtype: Some(dtype), copy: CopyMode::IfNeeded, ..self.request };
@@ -102,7 +102,8 @@ impl Order {
             .is_ok_and(|decision| self.try_sample(py, dtype, decision.device(), like).is_ok())
     }
 
-    /// What a framework without a profile does is learnt from a sample. Gives its reason to copy.
+    /// Gives one element to a framework without a profile, to learn what it does with such a tensor.
+    /// Returns the reason if it copies, and fails if it refuses or changes the data type.
     fn try_sample(
         &self,
         py: Python<'_>,
@@ -128,10 +129,10 @@ impl Order {
         if std::ptr::eq(&*self.receiver, &DLBRIDGE) {
             return Ok(Bound::new(x.py(), imported(x, source, request)?)?.into_any());
         }
-        if let Some(half) = self.narrowing(x.py(), &source, request, like) {
-            request.dtype = Some(half);
+        if let Some(narrowed) = self.narrowing(x.py(), &source, request, like) {
+            request.dtype = Some(narrowed);
             self.receiver.decide(x.py(), &source, request)?;
-            check_fit(x.py(), &source, half)?;
+            check_fit(x.py(), &source, narrowed)?;
         }
         deliver::convert(x.py(), &self.receiver, source, request, like)
     }
@@ -140,12 +141,12 @@ impl Order {
 fn check_fit(
     py: Python<'_>,
     Source { tensor, encoding, .. }: &Source,
-    half: DType,
+    narrowed: DType,
 ) -> PyResult<()> {
-    run_on(py, tensor.nbytes(), tensor.device(), || check_values_fit(tensor, *encoding, half))
+    run_on(py, tensor.nbytes(), tensor.device(), || check_values_fit(tensor, *encoding, narrowed))
 }
 
-fn module(to: &Bound<'_, PyAny>) -> PyResult<Destination> {
+fn destination_of_module(to: &Bound<'_, PyAny>) -> PyResult<Destination> {
     if !to.is_instance_of::<PyModule>() {
         return Err(wrong_type(to, "a framework's name or module as to=, or an array as like="));
     }
@@ -153,28 +154,24 @@ fn module(to: &Bound<'_, PyAny>) -> PyResult<Destination> {
         .ok_or_else(|| unknown_target(&to.getattr("__name__").unwrap_or(to.clone())))
 }
 
-/// A name that a user has typed imports nothing.
+/// The framework of the module with this name, if that is loaded: a mere name must not run an import.
 #[cold]
-fn imported_module(name: &Bound<'_, PyString>) -> PyResult<Destination> {
+fn destination_of_loaded_module(name: &Bound<'_, PyString>) -> PyResult<Destination> {
     let module = name.py().import("sys")?.getattr("modules")?.call_method1("get", (name,))?;
     Destination::of_namespace(&module)?.ok_or_else(|| unknown_target(name))
 }
 
 #[cold]
 fn unknown_target(name: &Bound<'_, PyAny>) -> PyErr {
+    let name = name.to_string();
     raise::<PyValueError>(format!(
-        "there is no target {:?}; use one of {}, or register it{}",
-        name.to_string(),
+        "there is no target {name:?}; use one of {}, or register it{}",
         Destination::names().join(", "),
-        did_you_mean(Destination::nearest_name(&name.to_string()))
+        did_you_mean(Destination::nearest_name(&name))
     ))
 }
 
-/// Gives x to a framework: shared if that is safe, and otherwise copied once.
-///
-/// to is the framework's name or module. Or like is an array, whose framework and device are meant.
-/// With contiguous, the result is in row-major order without gaps. With narrow, a 64-bit type that
-/// the framework lacks becomes its 32-bit one, and a value that does not fit is an error.
+#[doc = include_str!(env!("DOC_convert"))]
 #[pyfunction]
 #[pyo3(signature = (x, to=None, *, like=None, dtype=None, device=None, copy=None, allow_readonly=false, contiguous=false, narrow=false))]
 #[expect(clippy::too_many_arguments, reason = "they are keywords")]
@@ -193,16 +190,16 @@ pub(super) fn convert<'py>(
         let flags = [allow_readonly, contiguous, narrow];
         let order = Order::new(to, like, arguments::request(dtype, device, copy)?, flags)?;
         let source = import::array_like(x, Options::of(order.request))?;
-        order.carry_out(x, source, order.request, pointed_at(to, like))
+        order.carry_out(x, source, order.request, array_or_module(to, like))
     })
 }
 
-/// What convert would do, and why.
+#[doc = include_str!(env!("DOC_Explanation"))]
 #[pyclass(frozen, get_all, module = "dlbridge")]
 pub(super) struct Explanation {
-    /// Whether the target would get a copy.
+    #[doc = include_str!(env!("DOC_Explanation_copies"))]
     copies: bool,
-    /// Why, in words.
+    #[doc = include_str!(env!("DOC_Explanation_reason"))]
     reason: String,
 }
 
@@ -217,7 +214,7 @@ impl Explanation {
     }
 }
 
-/// Makes convert's decision without moving data. It raises where convert would.
+#[doc = include_str!(env!("DOC_explain"))]
 #[pyfunction]
 #[pyo3(signature = (x, to=None, *, like=None, dtype=None, device=None, copy=None, allow_readonly=false, contiguous=false, narrow=false))]
 #[expect(clippy::too_many_arguments, reason = "they are keywords")]
@@ -235,7 +232,7 @@ pub(super) fn explain<'py>(
     with_operation_name("explain", || {
         let flags = [allow_readonly, contiguous, narrow];
         let order = Order::new(to, like, arguments::request(dtype, device, copy)?, flags)?;
-        order.explain(x, pointed_at(to, like))
+        order.explain(x, array_or_module(to, like))
     })
 }
 
@@ -252,10 +249,12 @@ impl Order {
         } else {
             import::array_like(x, options)?
         };
-        let half = self.narrowing(py, &source, self.request, like);
-        let request = Request { dtype: half.or(self.request.dtype), ..self.request };
+        let narrowed = self.narrowing(py, &source, self.request, like);
+        let request = Request { dtype: narrowed.or(self.request.dtype), ..self.request };
         let decision = self.receiver.decide(py, &source, request)?;
-        half.filter(|_| !is_capsule).map_or(Ok(()), |half| check_fit(py, &source, half))?;
+        narrowed
+            .filter(|_| !is_capsule)
+            .map_or(Ok(()), |narrowed| check_fit(py, &source, narrowed))?;
         let copies = self.try_sample(py, decision.dtype(), decision.device(), like)?;
         match copies.filter(|_| !decision.copies() && !source.tensor.is_empty()) {
             Some(reason) if request.copy == CopyMode::Never => {
@@ -353,7 +352,7 @@ impl Converter {
             }
             let flags = [false, contiguous, narrow];
             let order = Order::new(to, like, arguments::request(None, device, copy)?, flags)?;
-            let like = pointed_at(to, like).map(|like| like.clone().unbind());
+            let like = array_or_module(to, like).map(|like| like.clone().unbind());
             Ok(Self { order, like, floats, done: HashMap::new() })
         })
     }

@@ -36,7 +36,7 @@ pub(super) fn imported(
     }
 }
 
-/// Takes a tensor from a framework, a DLPack producer or a bare capsule, sharing its memory.
+#[doc = include_str!(env!("DOC_from_dlpack"))]
 #[pyfunction]
 #[pyo3(signature = (x, /, *, device=None, copy=None, stream=None))]
 pub(super) fn from_dlpack(
@@ -50,13 +50,14 @@ pub(super) fn from_dlpack(
         if stream.is_none() && device.is_none() {
             imported(x, import::producer(x, Options::of(request))?, request)
         } else {
-            from_dlpack_elsewhere(x, request, stream)
+            from_dlpack_with_device_or_stream(x, request, stream)
         }
     })
 }
 
+/// Out of line, so that the call without `device=` and `stream=` stays small.
 #[inline(never)]
-fn from_dlpack_elsewhere(
+fn from_dlpack_with_device_or_stream(
     x: &Bound<'_, PyAny>,
     request: Request,
     stream: Argument<'_, '_>,
@@ -88,7 +89,7 @@ fn from_dlpack_elsewhere(
     Ok(result)
 }
 
-/// Takes anything array-like, sharing its memory where it has any.
+#[doc = include_str!(env!("DOC_asarray"))]
 #[pyfunction]
 #[pyo3(signature = (x, /, *, dtype=None, device=None, copy=None))]
 pub(super) fn asarray(
@@ -103,13 +104,13 @@ pub(super) fn asarray(
     })
 }
 
-/// The name that convert takes for the framework of x, or None if x belongs to none.
+#[doc = include_str!(env!("DOC_framework_of"))]
 #[pyfunction]
 #[pyo3(signature = (x, /))]
 pub(super) fn framework_of(x: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
     let Some(destination) = Destination::like(x, Origin::of(x)?)? else { return Ok(None) };
     let name = destination.target.name.to_string();
-    // So that the name works even where it is not that of a module with `from_dlpack`.
+    // Recorded, so that `convert` takes the name even if no module with `from_dlpack` has it.
     if let Destination::Other(receiver) = destination
         && Destination::named(&name).is_none()
     {
@@ -118,10 +119,7 @@ pub(super) fn framework_of(x: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
     Ok(Some(name))
 }
 
-/// Adds a target to convert, or replaces one that was added.
-///
-/// receive is called with a tensor that meets the stated needs, and its result is returned. If
-/// source is a class and a function, instances of the class are taken through that function.
+#[doc = include_str!(env!("DOC_register"))]
 #[pyfunction]
 #[pyo3(signature = (name, receive, /, *, takes="object", strides="contiguous", alignment=1, writes=true, dtypes=None, devices=None, source=None))]
 #[expect(clippy::too_many_arguments, reason = "they are keywords")]
@@ -145,7 +143,7 @@ pub(super) fn register(
             return Err(wrong_type(&receive, "a function that receives the tensor"));
         }
         check_alignment(alignment.max(0) as usize)?;
-        let package: Delivery = match takes {
+        let delivery: Delivery = match takes {
             "object" => |parcel| parcel.into_object(Audience::TrustedFramework),
             "capsule" => |parcel| capsule::versioned(parcel.py, parcel.tensor),
             "legacy capsule" => |parcel| capsule::legacy(parcel.py, parcel.tensor),
@@ -180,7 +178,7 @@ pub(super) fn register(
                     .collect::<PyResult<Vec<_>>>()?,
             );
         }
-        let receiver = Receiver::new(target, Deliver::Registered(receive.unbind(), package));
+        let receiver = Receiver::new(target, Deliver::Registered(receive.unbind(), delivery));
         registered::add(Registered { receiver: Arc::new(receiver), source });
         Origin::forget_all();
         Ok(())

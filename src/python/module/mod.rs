@@ -1,4 +1,4 @@
-//! The functions of the `dlbridge` package.
+//! The functions of the `dlbridge` package. Their docstrings are in python/dlbridge/_native.pyi.
 
 mod batch;
 mod convert;
@@ -59,7 +59,7 @@ fn allocate(
     run_on(py, 0, device, || placement.allocate(&shape, contents))
 }
 
-/// A contiguous tensor whose elements are yet to be written.
+#[doc = include_str!(env!("DOC_empty"))]
 #[pyfunction]
 #[pyo3(signature = (shape, dtype=None, *, device=None, pinned=false, shared=false), text_signature = "(shape, dtype='float32', *, device='cpu', pinned=False, shared=False)")]
 fn empty(
@@ -74,7 +74,7 @@ fn empty(
     })
 }
 
-/// A contiguous tensor of all-zero bits.
+#[doc = include_str!(env!("DOC_zeros"))]
 #[pyfunction]
 #[pyo3(
     signature = (shape, dtype=None, *, device=None, pinned=false, shared=false, stream=None),
@@ -93,7 +93,7 @@ fn zeros(
     })
 }
 
-/// Copies a contiguous buffer that holds exactly the elements of such a tensor, in row-major order.
+#[doc = include_str!(env!("DOC_frombytes"))]
 #[pyfunction]
 #[pyo3(signature = (data, /, shape, dtype, *, device=None, stream=None))]
 fn frombytes(
@@ -138,7 +138,7 @@ fn compare(
     signals.into_result().and(result)
 }
 
-/// Whether abs(a - b) <= atol + rtol * abs(b) everywhere, after broadcasting.
+#[doc = include_str!(env!("DOC_allclose"))]
 #[pyfunction]
 #[pyo3(signature = (a, b, *, rtol=1e-5, atol=1e-8, equal_nan=false))]
 fn allclose(
@@ -151,7 +151,7 @@ fn allclose(
     with_operation_name("allclose", || compare(a, b, Tolerance { rtol, atol, equal_nan }, true))
 }
 
-/// Whether the shapes and all values are equal. The dtypes may differ.
+#[doc = include_str!(env!("DOC_array_equal"))]
 #[pyfunction]
 #[pyo3(signature = (a, b, *, equal_nan=false))]
 fn array_equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, equal_nan: bool) -> PyResult<bool> {
@@ -160,6 +160,7 @@ fn array_equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, equal_nan: bool) -> P
     })
 }
 
+/// A tensor over the shared memory that `dlbridge._sharing` has received.
 #[pyfunction]
 #[pyo3(signature = (fd, offset, shape, strides, dtype, readonly, /))]
 fn _open_shared(
@@ -174,20 +175,20 @@ fn _open_shared(
     sharing::open(shape.py(), fd, offset, &spec, &strides, readonly)
 }
 
-/// Waits for the GPU, and frees the device and pinned memory that is kept for reuse.
+#[doc = include_str!(env!("DOC_release_cached_memory"))]
 #[pyfunction]
 fn release_cached_memory(py: Python<'_>) -> PyResult<()> {
     Ok(py.detach(crate::cuda::release_cached_memory)?)
 }
 
-/// The most threads that one copy uses. Until it is set, it follows torch's if torch is imported.
+#[doc = include_str!(env!("DOC_get_num_threads"))]
 #[pyfunction]
 fn get_num_threads(py: Python<'_>) -> usize {
-    LibTorch::get(py);
+    LibTorch::get(py); // Finds torch, whose number is followed.
     crate::num_threads()
 }
 
-/// Sets the most threads that one copy uses, for the whole process.
+#[doc = include_str!(env!("DOC_set_num_threads"))]
 #[pyfunction]
 #[pyo3(signature = (threads, /))]
 fn set_num_threads(threads: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -216,6 +217,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Explanation>()?;
     module.add_class::<PyDType>()?;
     module.add_class::<PyTensor>()?;
+    module.getattr("Tensor")?.setattr("__doc__", include_str!(env!("DOC_Tensor")))?;
     for class in ["Tensor", "DType"] {
         siblings::overrule(class, &module.getattr(class)?)?;
     }

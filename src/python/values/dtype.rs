@@ -23,9 +23,9 @@ pub(crate) fn parse(object: &Bound<'_, PyAny>) -> PyResult<DType> {
     if let Ok(ours) = object.cast::<PyDType>() {
         return Ok(ours.get().0);
     }
-    let home =
+    let first_place =
         object.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - u8::BITS);
-    let mut places = KNOWN[home.min(KNOWN.len() - PROBES)..][..PROBES].iter();
+    let mut places = KNOWN[first_place.min(KNOWN.len() - PROBES)..][..PROBES].iter();
     if let Some((_, dtype)) =
         places.clone().map_while(|place| place.get(py)).find(|(known, _)| known.is(object))
     {
@@ -69,7 +69,7 @@ fn ask_for_name(object: &Bound<'_, PyAny>) -> PyResult<DType> {
             None if type_name(object) == "torch.dtype" => {
                 return Ok(object.str()?.to_string().trim_start_matches("torch.").parse()?);
             }
-            // That of another copy of this crate.
+            // A `DType` from another copy of this crate, whose class is not ours.
             None if type_name(object) == "dlbridge.DType" => {
                 return parse(&object.call_method0("__reduce__")?.get_item(1)?.get_item(0)?);
             }
@@ -85,8 +85,7 @@ fn ask_for_name(object: &Bound<'_, PyAny>) -> PyResult<DType> {
     Ok(typestr::from_numpy_name(name).ok_or_else(|| unknown(name.into()))?)
 }
 
-/// The type of a tensor's elements. It prints as its NumPy or ml_dtypes name, and equals that name
-/// and the matching NumPy and torch dtypes.
+#[doc = include_str!(env!("DOC_DType"))]
 #[pyclass(frozen, name = "DType", module = "dlbridge")]
 pub(crate) struct PyDType(pub DType);
 
@@ -98,19 +97,19 @@ impl PyDType {
         with_operation_name("DType", || parse(dtype).map(Self))
     }
 
-    /// The bits that one element takes, lanes and padding included.
+    #[doc = include_str!(env!("DOC_DType_bits"))]
     #[getter]
     fn bits(&self) -> usize {
         self.0.bits()
     }
 
-    /// How many scalars make one element.
+    #[doc = include_str!(env!("DOC_DType_lanes"))]
     #[getter]
     fn lanes(&self) -> u16 {
         self.0.lanes()
     }
 
-    /// Whether elements narrower than a byte have a byte each, as in ml_dtypes.
+    #[doc = include_str!(env!("DOC_DType_padded"))]
     #[getter]
     fn padded(&self) -> bool {
         self.0.is_padded()

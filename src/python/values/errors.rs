@@ -26,14 +26,14 @@ pub(crate) struct ErrorClass {
 
 pub(crate) static COPY_REQUIRED: ErrorClass = ErrorClass {
     name: "CopyRequiredError",
-    doc: "Only a copy would do, and copy=False forbids one.",
+    doc: include_str!(env!("DOC_CopyRequiredError")),
     define: both::<PyBufferError, PyValueError>,
     class: PyOnceLock::new(),
 };
 
 pub(crate) static CUDA: ErrorClass = ErrorClass {
     name: "CudaError",
-    doc: "The CUDA driver is missing, or one of its calls failed.",
+    doc: include_str!(env!("DOC_CudaError")),
     define: both::<PyRuntimeError, PyBufferError>,
     class: PyOnceLock::new(),
 };
