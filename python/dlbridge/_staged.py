@@ -7,15 +7,13 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ._call import Call, Results, Tensors, is_inexact
 from ._native import DType, array_equal, asarray, convert, explain
 from ._tree import PLAIN_TYPES, Outline, Slot, flatten
 
 
 def _frozen(node: Any) -> object:
-    """Raises a TypeError for what could change without our seeing it."""
+    """`node` as a cache key. Raises a TypeError for what could change without our seeing it."""
     if type(node) in PLAIN_TYPES or type(node) is Slot:
         return type(node), repr(node)
     if type(node) in (tuple, list):
@@ -86,7 +84,7 @@ class Staged:
             ) from error
 
     def _positions(self, results: Results) -> list[int]:
-        """Of the result for each spec. Dicts need not agree in their order."""
+        """The position of the result for each spec, by path, as dicts may differ in order."""
         found = {results.outline.path(at): at for at in range(len(results.leaves))}
         foreseen = [self.outline.path(at) for at in range(len(self.specs))]
         if found.keys() != set(foreseen):
@@ -145,9 +143,12 @@ class Staged:
 
 
 def _is_close(first: Any, second: Any) -> bool:
-    """Up to what another order of summing can do, also to small values beside large ones."""
+    """Whether they differ by no more than another order of summing could explain."""
     if array_equal(first, second, equal_nan=True):
         return True
+    # Here, so that the whole package can be imported and type-checked without NumPy.
+    import numpy as np  # type: ignore[import-not-found, unused-ignore]
+
     first, second = (convert(each, "numpy", dtype="complex128") for each in (first, second))
     scale = np.abs(second[np.isfinite(second)]).max(initial=0)
     return bool(np.allclose(first, second, rtol=0, atol=1e-6 * scale, equal_nan=True))
