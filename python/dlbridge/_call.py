@@ -16,7 +16,7 @@ Tensors = list[Any]
 Pullback = Callable[[Tensors], Tensors]
 
 
-# Of any framework's dtype. Only such tensors have gradients.
+# Whether any framework's dtype is floating or complex. Only such tensors have gradients.
 is_inexact: Callable[[object], bool] = functools.cache(
     lambda dtype: "float" in str(dtype) or "complex" in str(dtype)
 )
@@ -25,13 +25,19 @@ is_inexact: Callable[[object], bool] = functools.cache(
 def give(
     x: Any, to: Any = None, like: Any = None, copy: bool | None = None, lent: bool = False
 ) -> Any:
-    """Integers lose nothing by a checked narrowing, and so labels can reach JAX. Floats would."""
+    """`convert`, with 64-bit integers narrowed if need be, so that labels can reach JAX.
+
+    That is checked and loses nothing. Floats would lose digits, and are never narrowed.
+    """
     narrow = not is_inexact(getattr(x, "dtype", "float"))
     return convert(x, to, like=like, copy=copy, narrow=narrow, allow_readonly=lent)
 
 
 def without_zeros(cotangents: Tensors) -> Tensors:
-    """For callers that pass zeros for an unused result, which an infinite slope would make NaNs."""
+    """Puts None for each cotangent that is all zeros, unless it is the only one.
+
+    Some callers pass zeros for an unused result, and an infinite slope would make NaNs of them.
+    """
     if sum(each is not None for each in cotangents) < 2:
         return cotangents
     return [None if x is None or allclose(x, 0, rtol=0, atol=0) else x for x in cotangents]

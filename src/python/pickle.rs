@@ -17,7 +17,7 @@ const BYTE_ORDER: &str = if cfg!(target_endian = "little") { "little" } else { "
 /// The first protocol that can send a buffer out of band.
 const BUFFER_PROTOCOL: u32 = 5;
 
-/// Where a copy of `tensor` goes if it is to be as like the original as we can allocate.
+/// The device of an unpickled or deep-copied `tensor`. Unlike other copies, a pinned one stays pinned.
 pub(super) fn pickled_device(tensor: &Tensor) -> Device {
     if tensor.device() == Device::PINNED { Device::PINNED } else { tensor.device().for_copies() }
 }
@@ -28,6 +28,7 @@ fn is_compact(tensor: &Tensor) -> bool {
     tensor.device().is_host_accessible() && tensor.layout().is_dense() && fills_last_byte
 }
 
+/// The bytes of a tensor without gaps, in the order in which they lie in memory.
 fn bytes_of_dense(tensor: &Tensor) -> Result<Tensor> {
     let mut order: PerAxis<isize> = (0..tensor.ndim() as isize).collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(tensor.strides()[axis as usize]));

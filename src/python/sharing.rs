@@ -15,7 +15,8 @@ mod platform {
     #[cfg(feature = "extension")]
     use crate::{DType, TensorSpec};
 
-    /// Teaches `multiprocessing` our class. Importing it is slow, so that waits until it matters.
+    /// Returns `tensor` once `multiprocessing` knows how to send our class. Importing that module is
+    /// slow, so it waits for the first shared tensor.
     fn announced(py: Python<'_>, tensor: Tensor) -> PyResult<Tensor> {
         py.import("dlbridge._sharing")?.call_method1("register", (py.get_type::<PyTensor>(),))?;
         Ok(tensor)
