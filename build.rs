@@ -1,32 +1,78 @@
-//! With the `python` feature, tells the code which Python it is built for, and refuses one that it
-//! cannot work with.
+//! Prepares what the `python` feature needs, and does nothing without it.
 
-#[cfg(not(feature = "python"))]
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "python")]
+    {
+        pyo3_build_config::use_pyo3_cfgs();
+        python::refuse_an_unusable_abi();
+        python::extract_docstrings();
+    }
 }
 
 #[cfg(feature = "python")]
-fn main() {
+mod python {
     use pyo3_build_config::{PythonAbiKind, PythonVersion, StableAbi};
+    use std::path::Path;
+    use std::{env, fs};
 
-    println!("cargo::rerun-if-changed=build.rs");
-    pyo3_build_config::use_pyo3_cfgs();
-    let abi = pyo3_build_config::get().target_abi();
-    match abi.kind() {
-        PythonAbiKind::Stable(StableAbi::Abi3)
-            if abi.version() < (PythonVersion { major: 3, minor: 11 }) =>
-        {
-            println!(
+    const OLDEST_ABI3: PythonVersion = PythonVersion { major: 3, minor: 11 };
+    const STUB: &str = "python/dlbridge/_native.pyi";
+    const QUOTES: &str = r#"""""#;
+
+    pub fn refuse_an_unusable_abi() {
+        let abi = pyo3_build_config::get().target_abi();
+        match abi.kind() {
+            PythonAbiKind::Stable(StableAbi::Abi3) if abi.version() < OLDEST_ABI3 => println!(
                 "cargo::error=dlbridge needs the buffer protocol, which the stable ABI of Python {} \
-             lacks; use PyO3's feature \"abi3-py311\" or a later one, or build without abi3",
+                 lacks; use PyO3's feature \"abi3-py311\" or a later one, or build without abi3",
                 abi.version()
-            )
+            ),
+            PythonAbiKind::Stable(StableAbi::Abi3t) => println!(
+                "cargo::error=dlbridge reads NumPy's objects, whose layout abi3t hides; leave out \
+                 PyO3's abi3t features, and build for each free-threaded Python"
+            ),
+            _ => {}
         }
-        PythonAbiKind::Stable(StableAbi::Abi3t) => println!(
-            "cargo::error=dlbridge reads NumPy's objects, whose layout abi3t hides; leave out \
-             PyO3's abi3t features, and build for each free-threaded Python"
-        ),
-        _ => {}
+    }
+
+    /// Takes the docstrings out of the stub, so that `help()` and editors show one text. Each goes
+    /// to a file whose path is in a variable such as `DOC_convert` or `DOC_Tensor_reshape`.
+    pub fn extract_docstrings() {
+        println!("cargo::rerun-if-changed={STUB}");
+        let stub = fs::read_to_string(STUB).expect("the stub is part of the crate");
+        let folder = env::var_os("OUT_DIR").expect("cargo sets it");
+        for (name, text) in docstrings(&stub) {
+            let path = Path::new(&folder).join(format!("{name}.txt"));
+            fs::write(&path, text).expect("cargo's folder is writable");
+            println!("cargo::rustc-env=DOC_{name}={}", path.display());
+        }
+    }
+
+    /// The name and the unindented text of each docstring, in a stub as ruff formats it.
+    fn docstrings(stub: &str) -> Vec<(String, String)> {
+        let (mut found, mut class, mut name) = (Vec::new(), "", String::new());
+        let mut lines = stub.lines();
+        while let Some(line) = lines.next() {
+            if let Some(defined) = name_after("class ", line) {
+                (class, name) = (defined, defined.into());
+            } else if let Some(function) = name_after("def ", line) {
+                name = function.into();
+            } else if let Some(method) = name_after("    def ", line) {
+                name = format!("{class}_{method}");
+            } else if let Some((indent, first_line)) = line.split_once(QUOTES) {
+                let mut text = first_line.to_string();
+                while !text.ends_with(QUOTES) {
+                    let line = lines.next().expect("the docstring is closed");
+                    text = text + "\n" + line.strip_prefix(indent).unwrap_or(line);
+                }
+                found.push((name.clone(), text.trim_end_matches(QUOTES).trim_end().into()));
+            }
+        }
+        found
+    }
+
+    fn name_after<'a>(keyword: &str, line: &'a str) -> Option<&'a str> {
+        line.strip_prefix(keyword)?.split(['(', ':']).next()
     }
 }
