@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::ffi::{DLDevice, DLDeviceType};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, suggest};
 
 macro_rules! device_kinds {
     ($($(#[$doc:meta])* $variant:ident = $code:literal, $name:literal;)*) => {
@@ -15,6 +15,8 @@ macro_rules! device_kinds {
         }
 
         impl DeviceKind {
+            const NAMES: &[&str] = &[$($name,)*];
+
             /// The name that a [`Device`] prints and parses.
             pub const fn name(self) -> &'static str {
                 match self {
@@ -198,6 +200,22 @@ impl TryFrom<DLDevice> for Device {
             Some(kind) if index >= 0 => Ok(Self { kind, index }),
             _ => Err(ErrorKind::UnknownDevice { name: format!("type {code}, id {index}") }.into()),
         }
+    }
+}
+
+impl Device {
+    /// The name that an unknown one may have meant, with the same index.
+    pub(crate) fn nearest_name(typed: &str) -> Option<String> {
+        const NICKNAMES: &[(&str, &[&str])] =
+            &[("cpu", &["host"]), ("cuda", &["gpu"]), ("cuda_host", &["pinned"])];
+        let is_in_index = |letter: char| letter == ':' || letter.is_ascii_digit();
+        let (kind, index) = typed.split_at(typed.find(is_in_index).unwrap_or(typed.len()));
+        let kind = suggest::nearest(kind, DeviceKind::NAMES.iter().copied(), NICKNAMES)?;
+        let name = match index.trim_start_matches(':') {
+            "" => kind.into(),
+            index => format!("{kind}:{index}"),
+        };
+        name.parse::<Self>().is_ok().then_some(name)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::suggest::did_you_mean;
 use crate::{DType, Device, MAX_RANK};
 
 /// The result of a dlbridge operation.
@@ -125,11 +126,17 @@ pub enum ErrorKind {
     InvalidArgument { problem: String },
 
     /// A name or a code is no data type.
-    #[error("{name:?} is not a dtype; use a name such as \"float32\", \"int64\" or \"bfloat16\"")]
+    #[error(
+        "{name:?} is not a dtype; use a name such as \"float32\", \"int64\" or \"bfloat16\"{}",
+        did_you_mean(DType::nearest_name(.name))
+    )]
     UnknownDType { name: String },
 
     /// A name or a code is no device.
-    #[error("{name:?} is not a device; use a name such as \"cpu\" or \"cuda:0\"")]
+    #[error(
+        "{name:?} is not a device; use a name such as \"cpu\" or \"cuda:0\"{}",
+        did_you_mean(Device::nearest_name(.name))
+    )]
     UnknownDevice { name: String },
 
     /// More than [`MAX_RANK`] axes.

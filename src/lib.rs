@@ -49,7 +49,6 @@ mod python;
 #[cfg(target_os = "linux")]
 mod shared;
 mod storage;
-#[cfg(feature = "extension")]
 mod suggest;
 mod tensor;
 

@@ -57,3 +57,46 @@ def test_a_registered_target():
             print(error)
     """
     assert run_python(program).endswith('Did you mean "MyEngine"?')
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("flaot32", "float32"),
+        ("Float32", "float32"),
+        ("f32", "float32"),
+        ("fp16", "float16"),
+        ("bf16", "bfloat16"),
+        ("BF16", "bfloat16"),
+        ("double", "float64"),
+        ("int", "int64"),
+        ("unit8", "uint8"),
+        ("torch.float16", "float16"),
+        ("float8_e4m3_fn", "float8_e4m3fn"),
+        ("", None),
+        ("i8", None),
+        ("int128", None),
+        ("float128", None),
+        ("string", None),
+        pytest.param("float32" * 200_000, None, id="long"),
+    ],
+)
+def test_dtype(typed, meant):
+    assert suggestion(TypeError, dlbridge.zeros, 1, typed) == meant
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("CPU", "cpu"),
+        ("gpu", "cuda"),
+        ("gpu:1", "cuda:1"),
+        ("cdua:0", "cuda:0"),
+        ("cuda1", "cuda:1"),
+        ("npu", None),
+        ("cuda:-1", None),
+        ("abacus:0", None),
+    ],
+)
+def test_device(typed, meant):
+    assert suggestion(ValueError, dlbridge.zeros, 1, device=typed) == meant

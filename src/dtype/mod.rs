@@ -13,7 +13,7 @@ pub(crate) use minifloat::Specials;
 pub use scalar::Scalar;
 
 use crate::ffi::{DLDataType, DLDataTypeCode};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, suggest};
 
 /// The type of a tensor's elements: any that DLPack 1.4 can describe.
 ///
@@ -201,6 +201,34 @@ impl TryFrom<DLDataType> for DType {
 #[cold]
 fn unknown_code(DLDataType { code, bits, lanes }: DLDataType) -> Error {
     ErrorKind::UnknownDType { name: format!("code {}, {bits} bits, {lanes} lanes", code.0) }.into()
+}
+
+impl DType {
+    /// The name that an unknown one may have meant.
+    pub(crate) fn nearest_name(typed: &str) -> Option<&'static str> {
+        // "float" and "int" mean what Python's classes do. "i8" and "u8" are left out, as they count
+        // bits in Rust and bytes in NumPy.
+        const NICKNAMES: &[(&str, &[&str])] = &[
+            ("bool", &["boolean"]),
+            ("float16", &["f16", "fp16", "half"]),
+            ("bfloat16", &["bf16", "bfloat"]),
+            ("float32", &["f32", "fp32", "single"]),
+            ("float64", &["f64", "fp64", "double", "float"]),
+            ("float8_e4m3fn", &["fp8", "float8"]),
+            ("float4_e2m1fn", &["fp4", "float4"]),
+            ("int16", &["i16", "short"]),
+            ("int32", &["i32"]),
+            ("int64", &["i64", "long", "int"]),
+            ("uint16", &["u16"]),
+            ("uint32", &["u32"]),
+            ("uint64", &["u64", "uint"]),
+            ("complex64", &["cfloat"]),
+            ("complex128", &["cdouble", "complex"]),
+        ];
+        // As in "torch.float32".
+        let without_module = typed.rsplit_once('.').map_or(typed, |(_, name)| name);
+        suggest::nearest(without_module, Lane::ALL.iter().map(|lane| lane.name()), NICKNAMES)
+    }
 }
 
 impl FromStr for DType {

@@ -8,7 +8,7 @@ use super::frameworks::{Audience, Origin};
 use super::owner;
 use crate::Tensor;
 
-/// A strided array on any device, shared with the framework that it came from.
+#[doc = include_str!(env!("DOC_Tensor"))]
 #[pyclass(frozen, name = "Tensor", module = "dlbridge", weakref)]
 pub(super) struct PyTensor {
     tensor: ManuallyDrop<Tensor>,

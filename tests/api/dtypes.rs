@@ -84,6 +84,16 @@ fn nonsense_names_are_refused() {
 }
 
 #[test]
+fn a_mistyped_name_is_told_the_nearest() {
+    let about_dtype = |name: &str| name.parse::<DType>().unwrap_err().to_string();
+    assert!(about_dtype("flaot32").ends_with(r#". Did you mean "float32"?"#));
+    assert!(about_dtype("bf16").ends_with(r#". Did you mean "bfloat16"?"#));
+    assert!(!about_dtype("string").contains("Did you mean"));
+    let about_device = "gpu:1".parse::<Device>().unwrap_err().to_string();
+    assert!(about_device.ends_with(r#". Did you mean "cuda:1"?"#));
+}
+
+#[test]
 fn one_unsigned_bit_is_a_bool_in_the_legacy_abi_only() {
     for (abi, expected) in [(Abi::Legacy, DType::BOOL), (Abi::Versioned, DType::U1)] {
         let (tensor, _) = import(abi, |managed| managed.dl_tensor.dtype = DType::U1.into());

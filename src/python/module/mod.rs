@@ -217,7 +217,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Explanation>()?;
     module.add_class::<PyDType>()?;
     module.add_class::<PyTensor>()?;
-    module.getattr("Tensor")?.setattr("__doc__", include_str!(env!("DOC_Tensor")))?;
     for class in ["Tensor", "DType"] {
         siblings::overrule(class, &module.getattr(class)?)?;
     }
