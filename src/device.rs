@@ -18,6 +18,11 @@ macro_rules! device_kinds {
             const NAMES: &[&str] = &[$($name,)*];
 
             /// The name that a [`Device`] prints and parses.
+            ///
+            /// ```
+            /// # use dlbridge::DeviceKind;
+            /// assert_eq!(DeviceKind::CudaHost.name(), "cuda_host");
+            /// ```
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
@@ -106,27 +111,54 @@ impl Device {
     pub const PINNED: Self = Self::new(DeviceKind::CudaHost, 0);
 
     /// The device of `kind` with that index. There is one CPU, whatever the index.
+    ///
+    /// ```
+    /// # use dlbridge::{Device, DeviceKind};
+    /// assert_eq!(Device::new(DeviceKind::Rocm, 1).to_string(), "rocm:1");
+    /// assert_eq!(Device::new(DeviceKind::Cpu, 3), Device::CPU);
+    /// ```
     pub const fn new(kind: DeviceKind, index: u16) -> Self {
         let index = if matches!(kind, DeviceKind::Cpu) { 0 } else { index as i32 };
         Self { kind, index }
     }
 
     /// The CUDA device with that ordinal.
+    ///
+    /// ```
+    /// # use dlbridge::Device;
+    /// assert_eq!(Device::cuda(1).to_string(), "cuda:1");
+    /// ```
+    #[doc(alias = "new_cuda")]
     pub const fn cuda(ordinal: u16) -> Self {
         Self::new(DeviceKind::Cuda, ordinal)
     }
 
     /// The kind of device.
+    ///
+    /// ```
+    /// # use dlbridge::{Device, DeviceKind};
+    /// assert_eq!(Device::PINNED.kind(), DeviceKind::CudaHost);
+    /// ```
     pub const fn kind(self) -> DeviceKind {
         self.kind
     }
 
     /// Which device of its kind this is.
+    ///
+    /// ```
+    /// # use dlbridge::Device;
+    /// assert_eq!(Device::cuda(1).index(), 1);
+    /// ```
     pub const fn index(self) -> u32 {
         self.index as u32
     }
 
     /// Whether the host can read and write this memory.
+    ///
+    /// ```
+    /// # use dlbridge::Device;
+    /// assert!(Device::PINNED.is_host_accessible() && !Device::cuda(0).is_host_accessible());
+    /// ```
     #[inline]
     pub const fn is_host_accessible(self) -> bool {
         use DeviceKind::*;

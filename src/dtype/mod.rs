@@ -76,6 +76,12 @@ impl DType {
 
     /// A vector of `lanes` scalars of this type.
     ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert_eq!(DType::F32.with_lanes(4)?.to_string(), "float32x4");
+    /// # Ok::<(), dlbridge::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `lanes` is 0.
     pub fn with_lanes(self, lanes: u16) -> Result<Self> {
@@ -87,23 +93,44 @@ impl DType {
     }
 
     /// This type with each element padded to whole bytes. Most types already are.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert_eq!(DType::I4.padded().bits(), 8);
+    /// assert_eq!(DType::F32.padded(), DType::F32);
+    /// ```
     #[must_use]
     pub const fn padded(self) -> Self {
         Self { padded: self.padded || self.is_packed(), ..self }
     }
 
     /// This type without padding.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert_eq!(DType::I4.padded().unpadded(), DType::I4);
+    /// ```
     #[must_use]
     pub const fn unpadded(self) -> Self {
         Self { padded: false, ..self }
     }
 
     /// How many scalars make one element.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert_eq!((DType::F4_E2M1FN_X2.lanes(), DType::COMPLEX64.lanes()), (2, 1));
+    /// ```
     pub const fn lanes(self) -> u16 {
         self.lanes
     }
 
     /// The bits that one element takes in memory, lanes and padding included.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert_eq!((DType::F6_E2M3FN.bits(), DType::BOOL.bits()), (6, 8));
+    /// ```
     #[inline]
     pub const fn bits(self) -> usize {
         let bits = self.lane.bits() * self.lanes as usize;
@@ -111,6 +138,11 @@ impl DType {
     }
 
     /// Whether elements share bytes with their neighbours.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert!(DType::F4_E2M1FN.is_packed() && !DType::F4_E2M1FN_X2.is_packed());
+    /// ```
     #[inline]
     pub const fn is_packed(self) -> bool {
         !self.bits().is_multiple_of(8)
@@ -123,11 +155,21 @@ impl DType {
     }
 
     /// Whether elements have unused high bits that fill them up to whole bytes.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert!(DType::I4.padded().is_padded() && !DType::I8.padded().is_padded());
+    /// ```
     pub const fn is_padded(self) -> bool {
         self.padded
     }
 
     /// Whether the scalars are complex numbers.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert!(DType::COMPLEX64.is_complex() && !DType::F64.is_complex());
+    /// ```
     #[inline]
     pub const fn is_complex(self) -> bool {
         self.lane.complex_part().is_some()
@@ -157,8 +199,13 @@ impl DType {
     }
 
     /// The whole bytes that hold one element on its own. [Packed](Self::is_packed) ones take less.
+    ///
+    /// ```
+    /// # use dlbridge::DType;
+    /// assert_eq!((DType::F32.size(), DType::I4.size()), (4, 1));
+    /// ```
     #[inline]
-    #[doc(alias = "itemsize", alias = "size_in_bytes")]
+    #[doc(alias = "itemsize", alias = "size_in_bytes", alias = "elt_size_in_bytes")]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8)
     }
