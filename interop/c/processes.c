@@ -50,6 +50,31 @@ static int child(int socket) {
     return 0;
 }
 
+/* Memory that is mapped twice overlaps itself, although the addresses are far apart. */
+static void copies_between_two_mappings(void) {
+    enum { SIDE = 300, BYTES = SIDE * SIDE * sizeof(int32_t) };
+    for (int way = 0; way < 3; way++) {
+        dlb_tensor *first, *second, *turned;
+        size_t offset;
+        int fd;
+        OK(dlb_zeros_shared(SHAPE(SIDE, SIDE), I32, 0, &first));
+        OK(dlb_shared_fd(first, &fd, &offset));
+        OK(dlb_from_shared_fd(fd, offset, first->dl.shape, NULL, 2, I32, 0, &second));
+        OK(dlb_transpose(second, &turned));
+        int32_t *values = first->dl.data;
+        CHECK(values != second->dl.data);
+        for (int i = 0; i < SIDE * SIDE; i++) values[i] = i;
+
+        if (way == 0) OK(dlb_copy_to_bytes(turned, values, BYTES));
+        if (way == 1) OK(dlb_copy_from_bytes(turned, values, BYTES));
+        if (way == 2) OK(dlb_copy_dltensor(&first->dl, &turned->dl, NULL));
+        for (int i = 0; i < SIDE * SIDE; i++) CHECK(values[i] == i % SIDE * SIDE + i / SIDE);
+        dlb_release(first);
+        dlb_release(second);
+        dlb_release(turned);
+    }
+}
+
 int main(void) {
     const dlb_index second[] = {{DLB_INDEX_ELLIPSIS, 0, 0, 0}, {DLB_INDEX_AT, 1, 0, 0}};
     dlb_tensor *values, *shared, *column;
@@ -77,5 +102,6 @@ int main(void) {
     dlb_release(values);
     dlb_release(shared);
     dlb_release(column);
+    copies_between_two_mappings();
     return 0;
 }

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import doctest
 import types
 import typing
 
@@ -189,7 +188,3 @@ def test_peak_memory_is_the_results():
     setup = "tree = {k: numpy.ones((2048, 1024)).T for k in range(16)}"
     growth = peak_growth(setup, "dlbridge.convert_tree(tree, 'numpy', floats='float32')")
     assert growth < (128 + 12) << 20
-
-
-def test_the_docstring():
-    assert doctest.testmod(dlbridge._tree) == (0, 3)

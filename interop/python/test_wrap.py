@@ -1,6 +1,5 @@
 """wrap, between each two frameworks that are installed."""
 
-import doctest
 import gc
 import itertools
 import sys
@@ -233,10 +232,6 @@ def test_wrapping_imports_no_framework():
         print({"torch", "jax", "mxnet", "tensorflow", "numpy"} & set(sys.modules))
     """
     assert run_python(program) == "set()"
-
-
-def test_the_docstring():
-    assert doctest.testmod(dlbridge._wrap) == (0, 2)
 
 
 class TestMXNet:

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import threading
 import weakref
 from collections.abc import Iterator
 from multiprocessing.reduction import DupFd, ForkingPickler
@@ -51,7 +52,14 @@ class _Incoming:
         weakref.finalize(self, os.close, self.fd)
 
 
-_outgoing: weakref.WeakValueDictionary[int, _Outgoing] = weakref.WeakValueDictionary()
+class _Message(threading.local):
+    """What this thread is pickling. Another's entry could replace one between two of its views."""
+
+    def __init__(self) -> None:
+        self.outgoing = weakref.WeakValueDictionary[int, _Outgoing]()
+
+
+_message = _Message()
 
 
 def _open(
@@ -71,7 +79,7 @@ def _reduce(tensor: Tensor) -> tuple[Any, ...]:
     if place is None:
         return tensor.__reduce_ex__(_IN_BAND_PROTOCOL)
     fd, offset = place
-    memory = _outgoing.setdefault(fd, _Outgoing(fd))
+    memory = _message.outgoing.setdefault(fd, _Outgoing(fd))
     return _open, (memory, offset, tensor.shape, tensor.strides, tensor.dtype, tensor.readonly)
 
 

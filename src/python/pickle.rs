@@ -41,21 +41,18 @@ pub(super) fn reduce<'py>(
     protocol: u32,
 ) -> PyResult<Bound<'py, PyTuple>> {
     wait(py, original)?;
-    let tensor = match is_compact(original) {
-        true => original.clone().with_canonical_strides(),
-        false => into_plain_tensor(
-            py,
-            original.clone().into(),
-            Request::new().device(Device::CPU).copy(CopyMode::Always),
-        )?,
+    let tensor = if is_compact(original) {
+        original.clone().with_canonical_strides()
+    } else {
+        let copy_on_the_host = Request::new().device(Device::CPU).copy(CopyMode::Always);
+        into_plain_tensor(py, original.clone().into(), copy_on_the_host)?
     };
     let bytes = bytes_of_dense(&tensor)?;
-    let data = match protocol >= BUFFER_PROTOCOL {
-        true => py.import("pickle")?.call_method1(
-            "PickleBuffer",
-            (if original.is_readonly() { bytes.to_readonly() } else { bytes },),
-        )?,
-        false => buffer::to_bytes(py, &bytes)?,
+    let data = if protocol >= BUFFER_PROTOCOL {
+        let bytes = if original.is_readonly() { bytes.to_readonly() } else { bytes };
+        py.import("pickle")?.call_method1("PickleBuffer", (bytes,))?
+    } else {
+        buffer::to_bytes(py, &bytes)?
     };
     let is_owed_a_copy = protocol < BUFFER_PROTOCOL && !original.is_readonly();
     let (shape, strides) = (PyTuple::new(py, tensor.shape())?, PyTuple::new(py, tensor.strides())?);

@@ -33,6 +33,15 @@ pub(crate) fn add(entry: Registered) {
     drop(replaced);
 }
 
+/// Records a framework that was seen without a description, unless one has its name by now.
+#[cfg(feature = "extension")]
+pub(crate) fn add_unless_named(receiver: Arc<Receiver>) {
+    let mut entries = registered();
+    if entries.iter().all(|entry| entry.receiver.target.name != receiver.target.name) {
+        entries.push(Registered { receiver, source: None });
+    }
+}
+
 pub(super) fn receiver(name: &str) -> Option<Arc<Receiver>> {
     let entries = registered();
     let entry = entries.iter().find(|entry| entry.receiver.target.name == name)?;

@@ -114,7 +114,7 @@ pub(super) fn framework_of(x: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
     if let Destination::Other(receiver) = destination
         && Destination::named(&name).is_none()
     {
-        registered::add(Registered { receiver, source: None });
+        registered::add_unless_named(receiver);
     }
     Ok(Some(name))
 }
