@@ -1,10 +1,11 @@
 //! What a kernel needs of a tensor, and whether a target shares or copies it.
 
+use dlbridge::ffi::{DLTensor, DlpackFlags};
 use dlbridge::{
     CopyMode, DType, Device, DeviceKind, ErrorKind, Index, Needs, Request, Strides, Target, Tensor,
 };
 
-use crate::support::producer::unreadable;
+use crate::support::producer::{describe, unreadable};
 use crate::support::{assert_fails, numbered};
 
 fn grid() -> Tensor {
@@ -166,7 +167,12 @@ fn remedies_are_rusts() {
 
 #[test]
 fn pinned_memory_is_kept_where_it_is_needed_or_asked_for() {
-    let (pinned, plain) = (unreadable(Device::PINNED, &[4, 6], 0), Request::new());
+    let mut values = [0f32; 24];
+    let raw = describe(values.as_mut_ptr().cast(), DType::F32, &[4, 6], &[6, 1]);
+    let raw = DLTensor { device: Device::PINNED.into(), ..raw };
+    // SAFETY: the values outlive the tensor. They are only labelled as pinned, and nothing is copied.
+    let pinned = unsafe { Tensor::from_unowned(&raw, DlpackFlags::empty()) }.unwrap();
+    let plain = Request::new();
     let target =
         |kinds: &[_]| Target::new("kernel").strides(Strides::Contiguous).devices(kinds.to_vec());
     for (kinds, expected) in [
