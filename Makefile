@@ -11,7 +11,7 @@ PYTEST_ARGS ?=
 
 .DEFAULT_GOAL := test
 .DELETE_ON_ERROR:
-.PHONY: demo test test-all lint test-rust bench bench-rust bench-python dist clean
+.PHONY: demo test test-all lint test-rust bench bench-rust bench-python bench-processes dist clean
 
 # Each environment has a list in interop/python/environments, and these Pythons, best first.
 ENVIRONMENTS := main mxnet tensorflow megengine old-torch
@@ -97,10 +97,13 @@ test-rust:
 	DLBRIDGE_SIMD=portable cargo test --locked --features "$(TEST_FEATURES)" --tests
 	DLBRIDGE_SIMD=avx2 cargo test --locked --features "$(TEST_FEATURES)" --lib --test api
 
-bench: bench-python bench-rust
+bench: bench-python bench-processes bench-rust
 
 bench-python: $(INSTALLED)
 	$(PYTHON) benches/run.py $(BENCH_ARGS)
+
+bench-processes: $(INSTALLED)
+	$(PYTHON) benches/processes.py
 
 bench-rust:
 	cargo bench --locked --features "$(BENCH_FEATURES)"
@@ -119,6 +122,11 @@ skip-%:
 	@echo "SKIPPED $(subst @, because this machine has no ,$*)"
 	@test "$(CI)" != true
 
-# Other suites add prerequisites to `test` and `bench`, and Cargo features to TEST_FEATURES and
-# BENCH_FEATURES.
-include $(sort $(wildcard interop/*/*.mk mk/*.mk))
+# Make expands a prerequisite as it reads it, so the paths that fragments share are set here, and
+# their order does not matter.
+SIM_BUILD := $(abspath $(CARGO_TARGET_DIR))/cuda-sim
+SIMULATOR := $(SIM_BUILD)/libcuda.so.1
+PYO3_BUILD := $(abspath $(CARGO_TARGET_DIR))/pyo3
+TEST_FEATURES := capi ndarray dlpark serde cudarc
+
+include $(sort $(wildcard mk/*.mk))

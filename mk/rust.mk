@@ -3,7 +3,6 @@
 
 .PHONY: test-features test-native-sim
 test: test-features $(call if_installed,$(CXX) pkg-config,test-native-sim)
-TEST_FEATURES += ndarray dlpark serde cudarc
 
 FEATURES := cuda python extension capi ndarray dlpark serde cudarc
 

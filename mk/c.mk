@@ -6,7 +6,6 @@ PREFIX ?= /usr/local
 
 .PHONY: c-library install test-c
 test: $(call if_installed,$(CXX) cmake pkg-config valgrind,test-c)
-TEST_FEATURES += capi
 
 C_BUILD := $(abspath $(CARGO_TARGET_DIR))/c
 C_STATIC_LIBS := $(C_BUILD)/static-libs
@@ -25,10 +24,10 @@ c-library: $(C_STATIC_LIBS)
 
 C_PREFIX = $(if $(filter /%,$(firstword $(PREFIX))),,$(CURDIR)/)$(PREFIX)
 C_ROOT = $(DESTDIR)$(C_PREFIX)
-# $(1) is a template in interop/c/packaging, and $(2) its folder under lib.
+# $(1) is a template in packaging, and $(2) its folder under lib.
 c_configure = sed -e 's|@PREFIX@|$(subst |,\|,$(subst &,\&,$(C_PREFIX)))|' \
 	-e 's|@VERSION@|$(C_VERSION)|' -e 's|@ABI@|$(C_ABI)|' -e "s|@STATIC_LIBS@|$$(cat $(C_STATIC_LIBS))|" \
-	interop/c/packaging/$(1).in | install -m 644 /dev/stdin "$(C_ROOT)/lib/$(2)/$(1)"
+	packaging/$(1).in | install -m 644 /dev/stdin "$(C_ROOT)/lib/$(2)/$(1)"
 
 install: c-library
 	install -d "$(C_ROOT)/include" "$(C_ROOT)/lib/pkgconfig" "$(C_ROOT)/lib/cmake/dlbridge"

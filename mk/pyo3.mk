@@ -5,7 +5,6 @@
 test: test-pyo3
 bench: bench-pyo3
 
-PYO3_BUILD := $(abspath $(CARGO_TARGET_DIR))/pyo3
 PYO3_OPTIONS := --manifest-path interop/pyo3/Cargo.toml --locked --target-dir $(PYO3_BUILD)
 
 PYO3_MODULES := example peers probes softmax_rust

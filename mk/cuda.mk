@@ -32,8 +32,6 @@ test-ptx: $(CUDA_TOOLS)
 		$(NVIDIA)/cu13/bin/ptxas --warning-as-error --warn-on-spills --gpu-name sm_90 -o /dev/null $$ptx || exit; \
 	done
 
-SIM_BUILD := $(abspath $(CARGO_TARGET_DIR))/cuda-sim
-SIMULATOR := $(SIM_BUILD)/libcuda.so.1
 SIM_FLAGS := -std=c++20 -O1 -g1 -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -fcf-protection=none \
 	-Wall -Wextra -Werror -isystem $(NVIDIA)/cuda_runtime/include
 
