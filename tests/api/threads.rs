@@ -13,14 +13,8 @@ fn transposes_correctly() -> bool {
     columns.iter::<i32>().unwrap().eq(columns.to_vec::<i32>().unwrap())
 }
 
-#[test]
-fn any_number_of_threads_gives_the_same_result_here_and_in_a_forked_child() {
-    // The last number stays, so that other tests have threads on any machine.
-    for threads in [1, 7, 3] {
-        set_num_threads(NonZeroUsize::new(threads).unwrap());
-        assert_eq!(num_threads(), threads);
-        assert!(transposes_correctly());
-    }
+#[cfg(unix)]
+fn assert_transposes_in_a_forked_child() {
     // SAFETY: the child only copies, and leaves without returning to the test harness. The alarm
     // turns a hang into a failure.
     let status = unsafe {
@@ -34,6 +28,18 @@ fn any_number_of_threads_gives_the_same_result_here_and_in_a_forked_child() {
         status
     };
     assert_eq!(status, 0);
+}
+
+#[test]
+fn any_number_of_threads_gives_the_same_result_here_and_in_a_forked_child() {
+    // The last number stays, so that other tests have threads on any machine.
+    for threads in [1, 7, 3] {
+        set_num_threads(NonZeroUsize::new(threads).unwrap());
+        assert_eq!(num_threads(), threads);
+        assert!(transposes_correctly());
+    }
+    #[cfg(unix)]
+    assert_transposes_in_a_forked_child();
 }
 
 #[test]

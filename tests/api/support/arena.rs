@@ -1,11 +1,12 @@
 //! Tensors of any layout in memory that shows every stray read and write.
 
-use std::{ptr, slice};
+use std::slice;
 
 use dlbridge::ffi::DlpackFlags;
 use dlbridge::{DType, Tensor};
 use proptest::collection::vec;
 use proptest::prelude::*;
+use region::Protection;
 
 use super::offsets;
 use super::producer::describe;
@@ -15,41 +16,35 @@ const FENCE: usize = 64 << 10;
 
 /// Random bytes between two stretches that fault when touched.
 struct Fenced {
-    mapping: *mut u8,
+    mapping: region::Allocation,
     len: usize,
 }
 
 impl Fenced {
     fn new(at_least: usize, seed: u64) -> Self {
         let len = at_least.max(1).next_multiple_of(FENCE);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new mapping, of which only the middle is opened and written.
-        unsafe {
-            let mapping =
-                libc::mmap(ptr::null_mut(), len + 2 * FENCE, libc::PROT_NONE, flags, -1, 0);
-            assert_ne!(mapping, libc::MAP_FAILED);
-            let start = mapping.byte_add(FENCE);
-            assert_eq!(libc::mprotect(start, len, libc::PROT_READ | libc::PROT_WRITE), 0);
-            let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-            for word in slice::from_raw_parts_mut(start.cast::<u64>(), len / 8) {
-                state ^= state << 13;
-                state ^= state >> 7;
-                state ^= state << 17;
-                *word = state;
+        // Open at first, since Windows would only reserve pages that start out shut.
+        let mapping = region::alloc(len + 2 * FENCE, Protection::READ_WRITE).unwrap();
+        let fenced = Self { mapping, len };
+        // SAFETY: a new mapping, whose ends are shut and whose middle is written.
+        let words = unsafe {
+            for fence in [fenced.start().sub(FENCE), fenced.start().add(len)] {
+                region::protect(fence, FENCE, Protection::NONE).unwrap();
             }
-            Self { mapping: mapping.cast(), len }
+            slice::from_raw_parts_mut(fenced.start().cast::<u64>(), len / 8)
+        };
+        let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+        for word in words {
+            state ^= state << 13;
+            state ^= state >> 7;
+            state ^= state << 17;
+            *word = state;
         }
+        fenced
     }
 
     fn start(&self) -> *mut u8 {
-        self.mapping.wrapping_add(FENCE)
-    }
-}
-
-impl Drop for Fenced {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours.
-        unsafe { libc::munmap(self.mapping.cast(), self.len + 2 * FENCE) };
+        self.mapping.as_ptr::<u8>().cast_mut().wrapping_add(FENCE)
     }
 }
 
