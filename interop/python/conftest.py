@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import sysconfig
 
 import pytest
 
@@ -11,6 +12,7 @@ ENVIRONMENTS = {
     "old-torch": "numpy ml_dtypes torch",
     "tensorflow": "numpy ml_dtypes tensorflow",
     "megengine": "numpy megengine megenginelite",
+    "free-threaded": "numpy ml_dtypes torch jax pyarrow",
 }
 
 os.environ["DGLBACKEND"] = "mxnet" if importlib.util.find_spec("mxnet") else "pytorch"
@@ -27,7 +29,10 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart(session):
-    required = ENVIRONMENTS.get(session.config.getoption("--environment", None), "").split()
+    environment = session.config.getoption("--environment", None)
+    if environment == "free-threaded" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise pytest.UsageError("the environment's Python is not free-threaded")
+    required = ENVIRONMENTS.get(environment, "").split()
     if missing := [name for name in required if not importlib.util.find_spec(name)]:
         raise pytest.UsageError(f"the environment lacks {', '.join(missing)}")
 
