@@ -1,13 +1,9 @@
-# c-library  the shared and the static C library
-# install    those, the headers, and the files for pkg-config and CMake, in $(DESTDIR)$(PREFIX)
-# test-c     C and C++ programs against an installed copy
-
 PREFIX ?= /usr/local
 
 .PHONY: c-library install test-c
-test: $(call if_installed,$(CXX) cmake pkg-config valgrind,test-c)
+SUITES += $(call if_installed,$(CXX) cmake pkg-config valgrind,test-c)
 
-C_BUILD := $(abspath $(CARGO_TARGET_DIR))/c
+C_BUILD := $(BUILD)/c
 C_STATIC_LIBS := $(C_BUILD)/static-libs
 C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # As in Cargo, a minor release may break compatibility before 1.0.
@@ -20,7 +16,7 @@ $(C_STATIC_LIBS): $(SOURCES)
 		-C link-arg=-Wl,-soname,libdlbridge.so.$(C_ABI),-z,nodelete
 	touch $@
 
-c-library: $(C_STATIC_LIBS)
+c-library: $(C_STATIC_LIBS) ## The shared and the static C library
 
 C_PREFIX = $(if $(filter /%,$(firstword $(PREFIX))),,$(CURDIR)/)$(PREFIX)
 C_ROOT = $(DESTDIR)$(C_PREFIX)
@@ -29,7 +25,7 @@ c_configure = sed -e 's|@PREFIX@|$(subst |,\|,$(subst &,\&,$(C_PREFIX)))|' \
 	-e 's|@VERSION@|$(C_VERSION)|' -e 's|@ABI@|$(C_ABI)|' -e "s|@STATIC_LIBS@|$$(cat $(C_STATIC_LIBS))|" \
 	packaging/$(1).in | install -m 644 /dev/stdin "$(C_ROOT)/lib/$(2)/$(1)"
 
-install: c-library
+install: c-library ## Installs the C library, its headers and its pkg-config and CMake files in PREFIX
 	install -d "$(C_ROOT)/include" "$(C_ROOT)/lib/pkgconfig" "$(C_ROOT)/lib/cmake/dlbridge"
 	install -m 644 include/* "$(C_ROOT)/include"
 	install -m 644 $(C_BUILD)/release/libdlbridge.a "$(C_ROOT)/lib"
@@ -40,5 +36,5 @@ install: c-library
 	$(call c_configure,dlbridgeConfig.cmake,cmake/dlbridge)
 	$(call c_configure,dlbridgeConfigVersion.cmake,cmake/dlbridge)
 
-test-c: c-library $(TOOLS)
+test-c: c-library $(TOOLS) ## C and C++ programs against an installed copy, under valgrind
 	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) $(PYTHON) -m pytest interop/c $(PYTEST_ARGS)

@@ -1,12 +1,5 @@
-# test-cuda-sim  the CUDA tests, on the simulated driver
-# test-ptx       the committed PTX is what the kernels compile to, and it assembles
-# test-cuda      the same tests and those with torch, CuPy and JAX, on this machine's GPU
-# ptx            compiles the kernels to the committed PTX
-# bench-counts   instructions for one element and driver calls for one operation, on the simulator
-# gpu-bundle     the tests and the benchmark for a GPU machine without Rust or a network, in dist/
-
 .PHONY: test-cuda-sim test-ptx test-cuda ptx bench-counts gpu-bundle
-test: $(call if_installed,$(CXX),test-cuda-sim) test-ptx
+SUITES += $(call if_installed,$(CXX),test-cuda-sim) test-ptx
 bench: $(call if_installed,$(CXX),bench-counts)
 
 CUDA_VENV := $(VENVS)/cuda
@@ -16,16 +9,15 @@ PTX := $(wildcard src/cuda/kernels/*.ptx)
 BUILD_PTX := PYTHONPATH=$(CUDA_VENV)/packages $(CUDA_VENV)/bin/python scripts/build_ptx.py
 
 # Apart from the main environment, where torch has other versions of these packages.
-$(CUDA_TOOLS): interop/cuda/tools.txt | $(TOOLS)
-	rm -rf $(CUDA_VENV)
-	$(PYTHON) -m venv $(CUDA_VENV)
-	$(CUDA_VENV)/bin/python -m pip install --quiet --no-deps --target $(CUDA_VENV)/packages --requirement $<
+$(CUDA_TOOLS): interop/cuda/tools.txt
+	$(BASE_PYTHON) -m venv --clear $(CUDA_VENV)
+	$(CUDA_VENV)/bin/python $(PIP_INSTALL) --no-deps --target $(CUDA_VENV)/packages --requirement $<
 	touch $@
 
-ptx: $(CUDA_TOOLS)
+ptx: $(CUDA_TOOLS) ## Compiles the CUDA kernels to the committed PTX
 	$(BUILD_PTX)
 
-test-ptx: $(CUDA_TOOLS)
+test-ptx: $(CUDA_TOOLS) ## The committed PTX is what the kernels compile to, and it assembles
 	$(BUILD_PTX) --check
 	for ptx in $(PTX); do \
 		$(NVIDIA)/cuda_nvcc/bin/ptxas --warning-as-error --gpu-name sm_50 -o /dev/null $$ptx && \
@@ -50,25 +42,25 @@ $(SIM_BUILD)/%.o: interop/cuda/sim/%.cpp $(wildcard interop/cuda/sim/*.h) $(CUDA
 $(SIMULATOR): $(TRANSLATED) $(patsubst interop/cuda/sim/%.cpp,$(SIM_BUILD)/%.o,$(wildcard interop/cuda/sim/*.cpp))
 	$(CXX) -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,--no-undefined $^ -o $@
 
-test-cuda-sim: $(INSTALLED) $(SIMULATOR)
+test-cuda-sim: $(INSTALLED) $(SIMULATOR) ## The CUDA tests, on the simulated driver
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)
 
-bench-counts: $(INSTALLED) $(SIMULATOR)
+bench-counts: $(INSTALLED) $(SIMULATOR) ## GPU instructions and driver calls, counted on the simulator
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/counts.py
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) $(PYTHON) interop/cuda/driver_calls.py
 
-test-cuda: $(INSTALLED)
+test-cuda: $(INSTALLED) ## The CUDA tests and those with torch, CuPy and JAX, on this machine's GPU
 	$(PYTHON) -m pytest interop/cuda $(PYTEST_ARGS)
 
 BUNDLE := $(CARGO_TARGET_DIR)/gpu-bundle
 BUNDLE_PYTHON = $(lastword $(shell scripts/find-python $(VENVS)/bundle 3.12))
 
-gpu-bundle: $(TOOLS)
+gpu-bundle: ## Packs those tests and the benchmark for a GPU machine without Rust or a network
 	@test -n "$(BUNDLE_PYTHON)" || { echo "The bundle needs Python 3.12" >&2; false; }
 	$(MAKE) $(WHEELS)/3.12/.built INTERPRETER=$(BUNDLE_PYTHON)
 	rm -rf $(BUNDLE)
-	$(BUNDLE_PYTHON) -m pip install --quiet --no-compile --target $(BUNDLE)/packages \
-		$(WHEELS)/3.12/*.whl $$(grep '^pytest==' interop/python/environments/main.txt)
+	$(BUNDLE_PYTHON) $(PIP_INSTALL) --target $(BUNDLE)/packages \
+		$(WHEELS)/3.12/*.whl $(call pinned,pytest)
 	cp interop/cuda/*.py $(BUNDLE)
 	mkdir -p dist
 	tar --create --gzip --file dist/gpu-bundle.tar.gz --directory $(dir $(BUNDLE)) gpu-bundle

@@ -1,10 +1,7 @@
-# test-gradients  wrap between TensorFlow, torch and JAX, with two environments in one process
-
 .PHONY: test-gradients
-test-all: test-gradients
-ifeq ($(CI),true)
-test: test-gradients
-endif
+MORE_SUITES += test-gradients
+
+test-gradients: ## wrap between TensorFlow, torch and JAX, with two environments in one process
 
 ifeq ($(VERSION_main),$(VERSION_tensorflow))
 test-gradients: $(INSTALLED) $(VENVS)/tensorflow/.dlbridge
@@ -12,6 +9,5 @@ test-gradients: $(INSTALLED) $(VENVS)/tensorflow/.dlbridge
 		interop/python/test_wrap.py --environment=tensorflow $(PYTEST_ARGS)
 else
 test-gradients:
-	@echo "SKIPPED $@, which needs the main and tensorflow environments on one version of Python"
-	@test "$(CI)" != true
+	$(call skip,$@,it needs the main and tensorflow environments on one version of Python)
 endif

@@ -1,31 +1,21 @@
-# test-kernels   the softmax in Rust, in C and through nanobind, on NumPy, torch, JAX and MXNet, and
-#                what extensions can count on
-#                test-kernels-sim has their streams, on the simulated CUDA driver
-# bench-kernels  the cost of their calls beside nanobind, rust-numpy and tvm-ffi
-
 KERNEL_ENVIRONMENTS := main $(if $(VERSION_mxnet),mxnet)
 
-.PHONY: test-kernels test-kernels-sim bench-kernels $(foreach stem,rust-kernels test-kernels,$(KERNEL_ENVIRONMENTS:%=$(stem)-%))
-test: $(call if_installed,$(CXX),test-kernels)
+.PHONY: test-kernels test-kernels-sim bench-kernels test-kernels-main test-kernels-mxnet
+MORE_SUITES += $(call if_installed,$(CXX),test-kernels)
 bench: bench-kernels
-test-kernels: $(KERNEL_ENVIRONMENTS:%=test-kernels-%) test-kernels-sim
+test-kernels: $(KERNEL_ENVIRONMENTS:%=test-kernels-%) test-kernels-sim ## Extensions in Rust, C, nanobind and pybind11, on NumPy, torch, JAX and MXNet
 
-# An environment that has the main one's version of Python shares its build.
-kernel_builder = $(if $(filter $(VERSION_main),$(VERSION_$(1))),main,$(1))
-kernel_build = $(PYO3_BUILD)$(filter-out -main,-$(call kernel_builder,$(1)))
+test-kernels-main: $(INSTALLED) rust-kernels-main
+	PYTHONPATH=$(PYO3_BUILD)/debug:benches:interop/python $(PYTHON) -m pytest \
+		interop/kernels $(PYTEST_ARGS)
 
-$(KERNEL_ENVIRONMENTS:%=rust-kernels-%): rust-kernels-%: $(VENVS)/%/.requirements $(TOOLS)
-	PYO3_PYTHON=$(abspath $(VENVS))/$(call kernel_builder,$*)/bin/python PYO3_BUILD_EXTENSION_MODULE=1 \
-		cargo build --quiet --manifest-path interop/pyo3/Cargo.toml --locked --target-dir $(call kernel_build,$*)
-	@$(call pyo3_modules,$(call kernel_build,$*)/debug)
+test-kernels-mxnet: $(VENVS)/mxnet/.dlbridge rust-kernels-mxnet
+	PYTHONPATH=$(call pyo3_build,mxnet)/debug:benches:interop/python $(VENVS)/mxnet/bin/python \
+		-m pytest interop/kernels/test_softmax.py $(PYTEST_ARGS)
 
-$(KERNEL_ENVIRONMENTS:%=test-kernels-%): test-kernels-%: $(VENVS)/%/.dlbridge rust-kernels-%
-	PYTHONPATH=$(call kernel_build,$*)/debug:benches:interop/python $(VENVS)/$*/bin/python -m pytest \
-		interop/kernels$(if $(filter-out main,$*),/test_softmax.py) $(PYTEST_ARGS)
-
-test-kernels-sim: $(INSTALLED) $(SIMULATOR) rust-kernels-main
+test-kernels-sim: $(INSTALLED) $(SIMULATOR) rust-kernels-main ## Those extensions' streams, on the simulated driver
 	DLBRIDGE_SIMULATOR=$(SIMULATOR) PYTHONPATH=$(PYO3_BUILD)/debug:interop/kernels $(PYTHON) -m pytest \
 		interop/cuda/test_extensions.py $(PYTEST_ARGS)
 
-bench-kernels: $(INSTALLED) pyo3-release
+bench-kernels: $(INSTALLED) pyo3-release ## The cost of a kernel's call, beside nanobind, rust-numpy and tvm-ffi
 	PYTHONPATH=$(PYO3_BUILD)/release:benches $(PYTHON) interop/kernels/calls.py

@@ -1,19 +1,11 @@
-# test-loom      model-checks the reference count and the release list
-# test-valgrind  the Rust tests under valgrind; part of `test` under CI=true
-# fuzz           each target for FUZZ_SECONDS under AddressSanitizer; needs nightly Rust.
-#                fuzz-descriptor, fuzz-names, fuzz-pickle and fuzz-serde run one
-
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS := descriptor names pickle serde
 
 .PHONY: test-loom test-valgrind lint-fuzz fuzz $(FUZZ_TARGETS:%=fuzz-%)
-test: test-loom
+MORE_SUITES += test-loom $(call if_installed,valgrind,test-valgrind)
 lint: lint-fuzz
-ifeq ($(CI),true)
-test: test-valgrind
-endif
 
-test-loom:
+test-loom: ## Model-checks the reference count and the release list
 	RUSTFLAGS="--cfg loom -D warnings" CARGO_PROFILE_TEST_OPT_LEVEL=0 CARGO_PROFILE_TEST_DEBUG=0 \
 		cargo test --locked --lib --no-default-features --target-dir $(CARGO_TARGET_DIR)/loom \
 		storage::models
@@ -26,9 +18,9 @@ VALGRIND_SKIPS := more_than_four_billion a_million_round_trips kernels::large se
 # A forked child abandons its parent's thread pool on purpose.
 VALGRIND_SKIPS += in_a_forked_child
 
-test-valgrind:
+test-valgrind: ## The Rust tests under valgrind
 	@echo "Under valgrind each property gets 40 cases, and these are SKIPPED: $(VALGRIND_SKIPS)"
-	PROPTEST_CASES=40 cargo test --locked --features "$(TEST_FEATURES)" --tests \
+	PROPTEST_CASES=40 $(CARGO_TEST) --tests \
 		--config 'target."cfg(all())".runner="$(VALGRIND)"' -- $(VALGRIND_SKIPS:%=--skip %)
 
 # The targets are built against the versions that the crate is tested with.
@@ -38,14 +30,14 @@ fuzz/Cargo.lock: Cargo.lock
 lint-fuzz: fuzz/Cargo.lock $(TOOLS)
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	PYO3_PYTHON=$(PYTHON) cargo clippy --manifest-path fuzz/Cargo.toml \
-		--target-dir $(CARGO_TARGET_DIR) -- -D warnings
+		--target-dir $(LINT_BUILD) -- -D warnings
 
 CARGO_FUZZ := $(CARGO_TARGET_DIR)/tools/bin/cargo-fuzz
 
 $(CARGO_FUZZ):
 	cargo install --locked --version 0.13.2 --root $(CARGO_TARGET_DIR)/tools cargo-fuzz
 
-fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+fuzz: $(FUZZ_TARGETS:%=fuzz-%) ## Each fuzzer for FUZZ_SECONDS, on nightly Rust; fuzz-NAME runs one
 
 # Python's caches would set off a slow search for leaks after most inputs.
 fuzz-pickle: FUZZ_FLAGS := -detect_leaks=0

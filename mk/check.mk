@@ -1,0 +1,35 @@
+.PHONY: lint lint-rust lint-python check-rust check-python
+SUITES += lint
+CHECKS := check-rust check-python lint-rust lint-python
+
+lint: lint-rust lint-python $(INSTALLED) ## rustfmt, clippy, ruff, mypy and stubtest
+	cargo clippy --locked --all-targets --target-dir $(LINT_BUILD) -- -D warnings
+	$(PYTHON) -m mypy.stubtest dlbridge
+
+lint-rust: $(TOOLS)
+	cargo fmt --all --check
+	PYO3_PYTHON=$(PYTHON) cargo clippy --locked --all-targets --all-features \
+		--target-dir $(LINT_BUILD) -- -D warnings
+
+lint-python: $(TOOLS)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+check-rust:
+	$(CARGO_TEST) --quiet --lib --test api --test adapters --test allocations
+
+CHECK_BUILD := $(BUILD)/check
+QUICK_TESTS := arrow_structs asarray batches casts copies copy_truth descriptors frameworks like \
+	options pickle protocol python_protocols quirks register tables torch trees views
+
+# The debug build has a folder of its own, so that the environment keeps the release build.
+$(CHECK_BUILD)/site/.built: $(SOURCES) | $(TOOLS) $(MATURIN)
+	rm -rf $(@D) $(CHECK_BUILD)/wheel
+	CARGO_PROFILE_DEV_DEBUG=false $(MATURIN) build --profile dev --locked --interpreter $(PYTHON) \
+		--out $(CHECK_BUILD)/wheel --target-dir $(CHECK_BUILD)
+	$(PYTHON) $(PIP_INSTALL) --no-deps --target $(@D) $(CHECK_BUILD)/wheel/*.whl
+	touch $@
+
+check-python: $(CHECK_BUILD)/site/.built $(TOOLS)
+	PYTHONPATH=$(<D) $(PYTHON) -m pytest --quiet $(QUICK_TESTS:%=interop/python/test_%.py) $(PYTEST_ARGS)
