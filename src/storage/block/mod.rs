@@ -242,7 +242,7 @@ impl Block {
     }
 
     /// The data's owner, if it is a `T`.
-    #[cfg(target_os = "linux")]
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only shared memory asks"))]
     pub(crate) fn typed_owner<T: 'static>(&self) -> Option<&T> {
         match &self.root().header().owner {
             Owner::Typed { value, .. } => value.downcast_ref(),
