@@ -81,7 +81,7 @@ $(WHEELS)/$(2)/.built: INTERPRETER := $(3)
 
 test-$(1): pytest-$(1)
 pytest-$(1): $(VENVS)/$(1)/.dlbridge
-	$(VENVS)/$(1)/bin/python -m pytest interop/python --environment=$(1) $$(PYTEST_ARGS)
+	$$(WITH_$(1)) $(VENVS)/$(1)/bin/python -m pytest interop/python --environment=$(1) $$(PYTEST_ARGS)
 endef
 
 define missing_environment

@@ -1,5 +1,5 @@
-.PHONY: test-pyo3 rust-kernels-main rust-kernels-mxnet pyo3-release bench-pyo3
-MORE_SUITES += test-pyo3
+.PHONY: test-pyo3 test-abi3 rust-kernels-main rust-kernels-mxnet pyo3-release bench-pyo3
+MORE_SUITES += test-pyo3 $(call if_installed,$(CXX),test-abi3)
 bench: bench-pyo3
 
 PYO3_WORKSPACE := --manifest-path interop/pyo3/Cargo.toml
@@ -29,6 +29,17 @@ test-pyo3: rust-kernels-main ## A separate PyO3 crate that takes and returns ten
 	cargo fmt $(PYO3_WORKSPACE) $(PYO3_MODULES:%=--package %) --check
 	PYO3_PYTHON=$(PYTHON) cargo clippy $(PYO3_WORKSPACE) --locked --target-dir $(LINT_BUILD) -- -D warnings
 	PYTHONPATH=$(PYO3_BUILD)/debug:benches $(PYTHON) -m pytest interop/pyo3 $(PYTEST_ARGS)
+
+ABI3_BUILD := $(PYO3_BUILD)-abi3
+ABI3_PROBES = --quiet --package probes --target-dir $(ABI3_BUILD)
+
+test-abi3: $(INSTALLED) ## A kernel's arguments on the oldest stable ABI, and the error below it
+	$(call pyo3_cargo,main,check) $(ABI3_PROBES) --features pyo3/abi3-py310 2>&1 | \
+		grep 'use PyO3.s feature "abi3-py311"'
+	$(call pyo3_cargo,main,build) $(ABI3_PROBES) --features pyo3/abi3-py311
+	ln -sf libprobes.so $(ABI3_BUILD)/debug/probes.so
+	PYTHONPATH=$(ABI3_BUILD)/debug:benches:interop/python $(PYTHON) -m pytest \
+		interop/kernels/test_arguments.py -k "not (nanobind or pybind11 or benchmark)" $(PYTEST_ARGS)
 
 pyo3-release: $(TOOLS)
 	$(call pyo3_cargo,main,build) --release --target-dir $(PYO3_BUILD)

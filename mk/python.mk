@@ -8,6 +8,9 @@ test-megengine: ## The Python tests on MegEngine
 test-old-torch: ## The Python tests on a torch from before the C exchange API
 test-free-threaded: $(if $(VERSION_free-threaded),test-races) ## The Python tests and test-races, without the GIL
 
+# Modules that torch imports would turn the GIL back on.
+WITH_free-threaded := PYTHON_GIL=0
+
 RACES_BUILD := $(PYO3_BUILD)-free-threaded
 
 rust-kernels-free-threaded: $(VENVS)/free-threaded/.requirements
