@@ -7,51 +7,74 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwapOption;
+use immutable_chunkmap::map::Map;
+use immutable_chunkmap::set::Set;
 
 /// A file's device and inode, which all mappings of it have in common.
 pub(super) type FileId = (u64, u64);
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Entry {
-    addresses: Range<usize>,
+    end: usize,
     file: FileId,
 }
 
-/// Every live mapping, in the order of their addresses.
-static MAPPINGS: ArcSwapOption<Vec<Entry>> = ArcSwapOption::const_empty();
+/// Entries in one node of a tree.
+const CHUNK: usize = 32;
+
+/// Every live mapping. The collections are persistent, so a change copies only a path in each.
+#[derive(Clone, Default)]
+struct Mappings {
+    by_start: Map<usize, Entry, CHUNK>,
+    by_file: Set<(FileId, usize), CHUNK>,
+}
+
+impl Mappings {
+    /// Where the mapping around `address` starts, and its file.
+    fn around(&self, address: usize) -> Option<(usize, FileId)> {
+        let (&start, entry) = self.by_start.range(..=address).next_back()?;
+        (address < entry.end).then_some((start, entry.file))
+    }
+}
+
+static MAPPINGS: ArcSwapOption<Mappings> = ArcSwapOption::const_empty();
 /// Whether any file has been mapped twice. In most processes none is, which spares the search.
 static HAS_HAD_TWINS: AtomicBool = AtomicBool::new(false);
 
-fn change(edit: impl Fn(&mut Vec<Entry>)) {
+fn change(edit: impl Fn(&mut Mappings)) {
     MAPPINGS.rcu(|old| {
-        let mut entries = old.as_deref().cloned().unwrap_or_default();
-        edit(&mut entries);
-        Some(entries.into())
+        let mut mappings = old.as_deref().cloned().unwrap_or_default();
+        edit(&mut mappings);
+        // An empty list is freed, or leak checkers would report it.
+        (mappings.by_start.len() > 0).then(|| mappings.into())
     });
 }
 
 /// A mapping's place in the list. It must be dropped before its addresses are given up.
 pub(super) struct Listing {
     start: usize,
+    file: FileId,
 }
 
 impl Listing {
-    pub(super) fn new(addresses: Range<usize>, file: FileId) -> Self {
-        let start = addresses.start;
-        change(|entries| {
-            if entries.iter().any(|entry| entry.file == file) {
+    pub(super) fn new(Range { start, end }: Range<usize>, file: FileId) -> Self {
+        change(|mappings| {
+            if mappings.by_file.range((file, 0)..=(file, usize::MAX)).next().is_some() {
                 HAS_HAD_TWINS.store(true, Ordering::Relaxed);
             }
-            let place = entries.partition_point(|entry| entry.addresses.start < start);
-            entries.insert(place, Entry { addresses: addresses.clone(), file });
+            mappings.by_start.insert_cow(start, Entry { end, file });
+            mappings.by_file.insert_cow((file, start));
         });
-        Self { start }
+        Self { start, file }
     }
 }
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        change(|entries| entries.retain(|entry| entry.addresses.start != self.start));
+        change(|mappings| {
+            mappings.by_start.remove_cow(&self.start);
+            mappings.by_file.remove_cow(&(self.file, self.start));
+        });
     }
 }
 
@@ -61,15 +84,10 @@ impl Drop for Listing {
 pub(crate) fn seen_from(viewpoint: usize, bytes: Range<usize>) -> Range<usize> {
     #[cold]
     fn distance(from: usize, to: usize) -> Option<usize> {
-        let entries = MAPPINGS.load();
-        let entries = entries.as_deref()?;
-        let [from, to] = [from, to].map(|address| {
-            let entry =
-                entries.get(entries.partition_point(|entry| entry.addresses.end <= address));
-            entry.filter(|entry| entry.addresses.contains(&address))
-        });
-        let (from, to) = from.zip(to).filter(|(from, to)| from.file == to.file)?;
-        Some(to.addresses.start.wrapping_sub(from.addresses.start))
+        let mappings = MAPPINGS.load();
+        let mappings = mappings.as_deref()?;
+        let ((from, from_file), (to, to_file)) = mappings.around(from).zip(mappings.around(to))?;
+        (from_file == to_file).then(|| to.wrapping_sub(from))
     }
     // Whoever has the address of a twin has had it from the thread that set the flag.
     if !HAS_HAD_TWINS.load(Ordering::Relaxed) {
