@@ -136,12 +136,13 @@ impl<'a> Decision<'a> {
         let dtype = target.held_form(request.dtype.unwrap_or(source.dtype()), request.wording)?;
         check_cast(source.dtype(), dtype)?;
         let device = target.destination(from, request)?;
-        let wants_pinned = request.device == Some(Device::PINNED);
+        let is_pinned = |device: Device| device.kind() == Device::PINNED.kind();
+        let wants_pinned = request.device.is_some_and(is_pinned);
 
         let reason = match () {
             _ if dtype != source.dtype() => Some(Reason::Cast { from: source.dtype() }),
             _ if device != from && !from.has_label(device) => Some(Reason::Move { from }),
-            _ if wants_pinned && from != Device::PINNED => Some(Reason::Move { from }),
+            _ if wants_pinned && !is_pinned(from) => Some(Reason::Move { from }),
             _ if request.contiguous && !source.tensor.is_contiguous() => {
                 Some(Reason::NotContiguous)
             }
