@@ -132,6 +132,18 @@ def test_a_list_that_changes_is_read_whole_or_refused():
     assert all(race([change, read], range(ROUNDS), in_step=False)[1])
 
 
+@pytest.mark.parametrize(
+    "take", [dlbridge.asarray, lambda view: dlbridge.frombytes(view, (8,), "uint8")]
+)
+def test_threads_import_one_memoryview(take):
+    memory = bytearray(8)
+    with memoryview(memory) as view:
+        race(lambda _: take(view).size, range(5 * ROUNDS), in_step=False)
+        with pytest.raises(BufferError, match="cannot be re-sized"):
+            memory.append(0)
+    memory.append(0)
+
+
 def test_one_tensor_serves_many_threads():
     expected = np.arange(24, dtype=np.float32).reshape(4, 6)
     tensor = dlbridge.asarray(expected)

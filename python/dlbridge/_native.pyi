@@ -866,7 +866,8 @@ def register(
         strides: The layouts that it reads correctly. "dense" is contiguous in some order of the
             axes.
         alignment: The bytes that the first element must be aligned to, if more than its own size.
-        writes: Whether it may write without regard to the read-only flag.
+        writes: Whether it may write without regard to the read-only flag. It then gets a copy of
+            what is read-only or overlaps itself, as a broadcast does.
         dtypes: The dtypes that it holds, by default all. Others are refused.
         devices: The kinds of device that it uses, such as "cpu" and "cuda". By default, all.
         source: A class, and a function that turns an instance into something that `asarray` takes.

@@ -62,6 +62,7 @@ struct Registry {
 }
 
 impl Claim {
+    /// Of memory that is mapped twice, this sees what the registry's own copy of the crate mapped.
     #[inline]
     fn clashes_with(&self, other: Self) -> bool {
         let may_race = self.access == Access::Assignment && other.access == Access::Assignment;

@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicPtr;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyMemoryView;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyMemoryView, PyType};
 
 use super::strided::Strided;
 use crate::handover::Source;
@@ -23,11 +24,23 @@ pub(crate) fn is_buffer(object: &Bound<'_, PyAny>) -> bool {
     unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) != 0 }
 }
 
+/// A memoryview of `object` that is ours alone.
+fn view_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyMemoryView>> {
+    // A view of a memoryview joins its family, whose count CPython changes without atomics. Through
+    // a `PickleBuffer` it is an export instead, and those are counted safely.
+    if cfg!(Py_GIL_DISABLED) && object.is_instance_of::<PyMemoryView>() {
+        static EXPORT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let export = EXPORT.import(object.py(), "pickle", "PickleBuffer")?;
+        return PyMemoryView::from(&export.call1((object,))?);
+    }
+    PyMemoryView::from(object)
+}
+
 /// Shares the buffer of `object`, which cannot be resized or closed until the tensor is gone.
 pub(crate) fn take(object: &Bound<'_, PyAny>) -> PyResult<Source> {
     owner::watch_for_exit(object.py())?;
     // A memoryview of our own holds the export, and fills in what an exporter may leave out.
-    let holder = PyMemoryView::from(object)?.into_any();
+    let holder = view_of(object)?.into_any();
     let mut view = MaybeUninit::<ffi::Py_buffer>::uninit();
     // SAFETY: on success the view is filled in, with arrays and a format that belong to `holder`
     // and so outlast its release.
@@ -58,7 +71,7 @@ pub(crate) fn take(object: &Bound<'_, PyAny>) -> PyResult<Source> {
 
 /// Shares a contiguous buffer of any format as plain bytes.
 pub(crate) fn bytes_of(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    let view = PyMemoryView::from(object)?;
+    let view = view_of(object)?;
     // Writing over object pointers would crash the interpreter.
     let format = view.getattr("format")?.to_string();
     if format.split(':').step_by(2).any(|codes| codes.contains('O')) {

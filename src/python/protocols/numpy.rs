@@ -243,7 +243,8 @@ impl Api {
 /// # Safety
 /// `object` must be live, and the thread attached.
 unsafe fn has_one_reference(object: *mut PyObject) -> bool {
-    // Without a GIL the count is kept in two parts, which cannot be read at one moment.
+    // Without a GIL the count is kept in two parts, which cannot be read at one moment. An
+    // object that another thread made then never passes, which can only cost a copy.
     #[cfg(all(Py_GIL_DISABLED, Py_3_14))]
     // SAFETY: any live object can be asked.
     return unsafe { ffi::PyUnstable_Object_IsUniquelyReferenced(object) } != 0;
