@@ -85,6 +85,8 @@ def test_example_runs(name):
     imported = set(re.findall(r">>> import (\w+)", DOCS[name]))
     if missing := sorted(module for module in imported if not is_installed(module)):
         pytest.skip(f"needs {', '.join(missing)}")
+    if "pyarrow" in imported:
+        pytest.importorskip("pyarrow", minversion="16")
     if name == "Tensor.share_memory" and sys.platform != "linux":
         pytest.skip("shared memory needs Linux")
     if name in ("register", "set_num_threads"):
