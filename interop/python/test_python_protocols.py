@@ -184,3 +184,11 @@ def test_lists_need_little_more_memory_than_their_result(values, dtype):
         f"N = 10**6; values = {values}", f"dlbridge.asarray(values, dtype={dtype!r})"
     )
     assert growth < 8 << 20
+
+
+def test_reversed_gives_the_rows_from_the_last():
+    rows = dlbridge.asarray([[1, 2], [3, 4], [5, 6]])
+    assert [row.tolist() for row in reversed(rows)] == [[5, 6], [3, 4], [1, 2]]
+    assert list(reversed(rows[:0])) == []
+    with pytest.raises(TypeError, match="0-d tensor has no length"):
+        reversed(rows[0, 0])

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyTuple, PyType};
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyIterator, PySlice, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
 
 use super::frameworks::NUMPY;
@@ -232,6 +232,15 @@ impl PyTensor {
         this.get().__len__()?;
         // SAFETY: this returns a new reference, or NULL with an exception set.
         unsafe { Bound::from_owned_ptr_or_err(this.py(), ffi::PySeqIter_New(this.as_ptr())) }
+    }
+
+    // The sequence protocol would give this for free. But with its length, torch would take a tensor
+    // that is used as an index for a tuple of indices.
+    fn __reversed__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyIterator>> {
+        this.get().__len__()?;
+        let backwards =
+            this.py().get_type::<PySlice>().call1((None::<isize>, None::<isize>, -1))?;
+        this.get_item(backwards)?.try_iter()
     }
 
     fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
