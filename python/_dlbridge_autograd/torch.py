@@ -55,6 +55,10 @@ def attach(call: Call, tensors: Tensors) -> tuple[Sequence[Any], Outline]:
     return _Crossing.apply(call, outlines, *tensors), outlines[0]
 
 
+# An old torch cannot tell whether the backward pass will run again, so the graph is kept.
+_keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+
+
 class _Crossing(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, outlines: list[Outline], *tensors: torch.Tensor) -> Any:
@@ -87,7 +91,7 @@ class _Crossing(torch.autograd.Function):
             gradients = [each if each is None else convert(each, like=x) for each, x in pairs]
             # torch accumulates into a gradient that it takes to be its own.
             gradients = _apart(gradients, seeds)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _keeps_graph():
             del ctx.pullback, ctx.watched
         if torch.is_grad_enabled():
             gradients = [g if g is None else _Final.apply(g, *wanted, *seeds) for g in gradients]
