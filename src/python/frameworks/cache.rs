@@ -10,7 +10,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use super::catalogue::{intake_in, package_in, profile_named};
+use super::catalogue::{intake_in, package_in, profile_for_classes_of};
 use super::profile::{Habit, Origin};
 use super::registered;
 use crate::python::owner;
@@ -171,7 +171,7 @@ impl Origin {
             let base = base.cast_into::<PyType>()?;
             let package = package_in(&base, "__module__")?.unwrap_or_default();
             let (profile, members) =
-                (profile_named(&package), base.getattr(intern!(py, "__dict__"))?);
+                (profile_for_classes_of(&package), base.getattr(intern!(py, "__dict__"))?);
             let defines_method = members.contains(intern!(py, "__dlpack__"))?;
             if origin.intake.is_none() {
                 let built_in =

@@ -53,8 +53,13 @@ impl Deref for Destination {
 }
 
 #[inline(always)]
-pub(super) fn profile_named(name: &str) -> Option<&'static Profile> {
+fn profile_named(name: &str) -> Option<&'static Profile> {
     PROFILES.iter().copied().find(|profile| profile.package == name)
+}
+
+/// The profile that knows the classes of a top-level package.
+pub(super) fn profile_for_classes_of(package: &str) -> Option<&'static Profile> {
+    profile_named(if package == "jaxlib" { "jax" } else { package })
 }
 
 /// The receiver that no user can replace under this name, if there is one.

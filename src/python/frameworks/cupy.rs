@@ -32,7 +32,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit: admit_all,
-        fallback: None,
         deliver: Deliver::OnStream(current_stream, empty, deliver),
     }),
     current_stream: Some(current_stream),

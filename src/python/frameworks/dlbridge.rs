@@ -28,7 +28,6 @@ pub(crate) static RECEIVER: Receiver = Receiver {
         ranks: 0..=MAX_RANK,
     },
     admit: admit_all,
-    fallback: None,
     deliver: Deliver::ByProtocol(|parcel| parcel.into_object(Audience::User)),
 };
 

@@ -8,7 +8,9 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyTuple};
 
 use super::immutable;
-use super::profile::{Audience, Deliver, Habit, Intake, Origin, Parcel, Profile, Receiver};
+use super::profile::{
+    Admission, Audience, Deliver, Habit, Intake, Origin, Parcel, Profile, Receiver,
+};
 use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, buffer, dlpack, numpy};
 use crate::python::values::errors::refusal;
@@ -18,6 +20,8 @@ use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Strides, Target};
 pub(super) static PROFILE: Profile = Profile {
     package: "jax",
     sources: &[
+        // It is jaxlib's, and before JAX 0.6 it does not derive from `Array`.
+        ("ArrayImpl", Intake::With(take)),
         ("Array", Intake::With(take)),
         // The `__name__` of the same class, in versions that define it in C++.
         ("jaxlib._jax.Array", Intake::With(take)),
@@ -29,25 +33,32 @@ pub(super) static PROFILE: Profile = Profile {
         ("Tracer", Intake::Refused { what: "a traced value", remedy: "convert it outside jit" }),
     ],
     receiver: Some(&Receiver {
-        target: Target {
-            name: Cow::Borrowed("jax"),
-            strides: Strides::Dense,
-            alignment: Some(64),
-            writes: Writes::Never,
-            dtypes: Some(Cow::Borrowed(dtypes![
-                F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64 COMPLEX128 F8_E3M4 F8_E4M3
-                F8_E4M3B11FNUZ F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU
-            ])),
-            devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Rocm])),
-            ranks: 0..=MAX_RANK,
-        },
+        target: target("jax", Strides::Dense),
         admit,
-        fallback: None,
         deliver: Deliver::ByProtocol(deliver),
     }),
     device_of,
     ..Profile::USUAL
 };
+
+/// Given another order of the axes, 0.6.2 and 0.7.0 scramble the values, and others raise, some only
+/// in a later operation.
+static BEFORE_0_8: Target = target("jax before 0.8", Strides::Contiguous);
+
+const fn target(name: &'static str, strides: Strides) -> Target {
+    Target {
+        name: Cow::Borrowed(name),
+        strides,
+        alignment: Some(64),
+        writes: Writes::Never,
+        dtypes: Some(Cow::Borrowed(dtypes![
+            F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 U16 U32 U64 COMPLEX64 COMPLEX128 F8_E3M4 F8_E4M3
+            F8_E4M3B11FNUZ F8_E4M3FN F8_E4M3FNUZ F8_E5M2 F8_E5M2FNUZ F8_E8M0FNU
+        ])),
+        devices: Some(Cow::Borrowed(&[DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Rocm])),
+        ranks: 0..=MAX_RANK,
+    }
+}
 
 fn take(array: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
     if origin.habit == Habit::AlwaysOnCpu
@@ -99,7 +110,7 @@ fn take_unusual(array: &Bound<'_, PyAny>, exported: PyResult<Source>) -> PyResul
     immutable::source(array.py(), exported?.tensor)
 }
 
-fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+fn admit(py: Python<'_>, source: &Source, decision: &Decision<'_>) -> PyResult<Admission> {
     let dtype = decision.dtype();
     if let Some(half) = dtype.narrowed()
         && !py.import("jax")?.getattr("config")?.getattr("jax_enable_x64")?.is_truthy()?
@@ -108,7 +119,17 @@ fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
             "jax would silently narrow {dtype}; turn on jax_enable_x64, or pass narrow=True for {half}, which refuses a value that does not fit"
         )));
     }
-    Ok(())
+    if !decision.needs_new_memory() && !source.tensor.is_contiguous() && is_before_0_8(py)? {
+        return Ok(Admission::Under(&BEFORE_0_8));
+    }
+    Ok(Admission::AsDecided)
+}
+
+fn is_before_0_8(py: Python<'_>) -> PyResult<bool> {
+    static ANSWER: PyOnceLock<bool> = PyOnceLock::new();
+    // The importer is jaxlib's, which can be older than jax.
+    let ask = || py.import("jaxlib.version")?.getattr("__version_info__")?.lt((0, 8));
+    ANSWER.get_or_try_init(py, ask).copied()
 }
 
 /// JAX's own object for the first device of an array. A traced value has none.

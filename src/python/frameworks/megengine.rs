@@ -25,7 +25,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 1..=7,
         },
         admit: admit_all,
-        fallback: None,
         deliver: Deliver::With(deliver),
     }),
     device_of,

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use super::profile::{Audience, Deliver, Intake, Parcel, Profile, Receiver, always_on_cpu};
+use super::profile::{
+    Admission, Audience, Deliver, Intake, Parcel, Profile, Receiver, always_on_cpu,
+};
 use crate::handover::{Source, Writes};
 use crate::python::protocols::strided::Strided;
 use crate::python::values::arguments;
@@ -27,7 +29,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 1..=7,
         },
         admit,
-        fallback: None,
         deliver: Deliver::With(deliver),
     }),
     device_of: always_on_cpu,
@@ -77,13 +78,13 @@ fn new_lite<'py>(
     module.call_method("LiteTensor", (), Some(&[("layout", layout)].into_py_dict(py)?))
 }
 
-fn admit(_: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<()> {
+fn admit(_: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<Admission> {
     if source.tensor.is_empty() {
         return Err(refusal(
             "megenginelite cannot hold an empty tensor; pass one that has elements",
         ));
     }
-    Ok(())
+    Ok(Admission::AsDecided)
 }
 
 fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -36,7 +36,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit: admit_all,
-        fallback: None,
         deliver: Deliver::Copying("mlx copies what it is given", deliver),
     }),
     is_replaceable: true,

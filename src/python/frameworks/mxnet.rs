@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use pyo3::types::PyModule;
 
-use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
+use super::profile::{Admission, Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule};
 use crate::python::values::errors::refusal;
@@ -32,7 +32,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit,
-        fallback: None,
         deliver: Deliver::With(deliver),
     }),
     device_of,
@@ -58,7 +57,7 @@ fn take(array: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<Source> {
 }
 
 /// Its usual build counts elements in 32 bits, and checks that only for arrays that it makes.
-fn admit(py: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<()> {
+fn admit(py: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<Admission> {
     let counts_in_64_bits = || {
         let features = py.import("mxnet.runtime")?.call_method0("Features")?;
         features.call_method1("is_enabled", ("INT64_TENSOR_SIZE",))?.is_truthy()
@@ -69,7 +68,7 @@ fn admit(py: Python<'_>, source: &Source, _: &Decision<'_>) -> PyResult<()> {
             "this build of mxnet cannot count {len} elements; convert the tensor in pieces"
         )));
     }
-    Ok(())
+    Ok(Admission::AsDecided)
 }
 
 fn device_of(array: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {

@@ -7,7 +7,9 @@ use std::borrow::Cow;
 
 use pyo3::prelude::*;
 
-use super::profile::{Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, always_on_cpu};
+use super::profile::{
+    Admission, Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, always_on_cpu,
+};
 use crate::dtype::Lane;
 use crate::handover::{Source, Writes};
 use crate::python::protocols::Options;
@@ -51,7 +53,6 @@ pub(crate) static RECEIVER: Receiver = Receiver {
         ranks: 0..=MAX_RANK,
     },
     admit,
-    fallback: None,
     deliver: Deliver::With(deliver),
 };
 
@@ -60,11 +61,12 @@ fn take_scalar(scalar: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<So
         .copied("a NumPy scalar has no array memory to share"))
 }
 
-fn deliver<'py>(Parcel { py, tensor, wrap, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+pub(super) fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    let Parcel { py, tensor, wrap, .. } = parcel;
     Api::get(py)?.array_over(py, tensor, |tensor| wrap(py, tensor, Audience::Framework))
 }
 
-fn admit(py: Python<'_>, source: &Source, decision: &Decision<'_>) -> PyResult<()> {
+fn admit(py: Python<'_>, source: &Source, decision: &Decision<'_>) -> PyResult<Admission> {
     let (api, rank) = (Api::get(py)?, source.tensor.ndim());
     if rank > api.max_rank {
         return Err(refusal(format!(
@@ -72,5 +74,5 @@ fn admit(py: Python<'_>, source: &Source, decision: &Decision<'_>) -> PyResult<(
             api.max_rank
         )));
     }
-    api.descriptor(py, decision.dtype()).map(drop)
+    api.descriptor(py, decision.dtype()).map(|_| Admission::AsDecided)
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use pyo3::prelude::*;
 
-use super::profile::{Deliver, Intake, Parcel, Profile, Receiver};
+use super::profile::{Admission, Deliver, Intake, Parcel, Profile, Receiver};
 use crate::handover::{Source, Writes};
 use crate::python::protocols::{Options, capsule, dlpack};
 use crate::python::values::errors::refusal;
@@ -22,7 +22,6 @@ pub(super) static PROFILE: Profile = Profile {
     receiver: Some(&Receiver {
         target: target(&[DeviceKind::Cpu, DeviceKind::Cuda]),
         admit,
-        fallback: Some(&WITHOUT_CUDA),
         deliver: Deliver::With(deliver),
     }),
     is_replaceable: true,
@@ -47,14 +46,14 @@ const fn target(devices: &'static [DeviceKind]) -> Target {
     }
 }
 
-fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<Admission> {
     let providers = || py.import("onnxruntime")?.call_method0("get_available_providers");
     if decision.device().kind() == DeviceKind::Cuda
         && !providers()?.contains("CUDAExecutionProvider")?
     {
-        return Err(refusal("this onnxruntime has no CUDA; pass device=\"cpu\""));
+        return Ok(Admission::Under(&WITHOUT_CUDA));
     }
-    Ok(())
+    Ok(Admission::AsDecided)
 }
 
 fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -176,21 +176,25 @@ impl Origin {
 /// How a framework is given tensors.
 pub(crate) struct Receiver {
     pub target: Target,
-    /// Refuses what depends on the framework's version or settings.
-    pub admit: fn(Python<'_>, &Source, &Decision<'_>) -> PyResult<()>,
-    /// Stricter needs, which take the place of `target` for what `admit` refuses.
-    pub fallback: Option<&'static Target>,
+    /// Sees to what depends on the framework's version or settings, and may refuse.
+    pub admit: fn(Python<'_>, &Source, &Decision<'_>) -> PyResult<Admission>,
     pub deliver: Deliver,
 }
 
+pub(crate) enum Admission {
+    AsDecided,
+    /// It is to be decided again, under these stricter needs.
+    Under(&'static Target),
+}
+
 /// For frameworks whose [`Target`] says it all.
-pub(super) fn admit_all(_: Python<'_>, _: &Source, _: &Decision<'_>) -> PyResult<()> {
-    Ok(())
+pub(super) fn admit_all(_: Python<'_>, _: &Source, _: &Decision<'_>) -> PyResult<Admission> {
+    Ok(Admission::AsDecided)
 }
 
 impl Receiver {
     pub(crate) fn new(target: Target, deliver: Deliver) -> Self {
-        Self { target, admit: admit_all, fallback: None, deliver }
+        Self { target, admit: admit_all, deliver }
     }
 
     #[inline(always)]
@@ -204,21 +208,20 @@ impl Receiver {
             return Ok(Decision::new(&self.target, &source.clone().copied(reason), request)?);
         }
         let decision = Decision::new(&self.target, source, request)?;
-        match (self.admit)(py, source, &decision) {
-            Ok(()) => Ok(decision),
-            Err(refusal) => self.fall_back(source, request, refusal),
+        match (self.admit)(py, source, &decision)? {
+            Admission::AsDecided => Ok(decision),
+            Admission::Under(target) => decide_again(target, source, request),
         }
     }
+}
 
-    #[cold]
-    fn fall_back(
-        &self,
-        source: &Source,
-        request: Request,
-        refusal: PyErr,
-    ) -> PyResult<Decision<'_>> {
-        Ok(Decision::new(self.fallback.ok_or(refusal)?, source, request)?)
-    }
+#[cold]
+fn decide_again<'a>(
+    target: &'a Target,
+    source: &Source,
+    request: Request,
+) -> PyResult<Decision<'a>> {
+    Ok(Decision::new(target, source, request)?)
 }
 
 pub(crate) type Delivery = for<'py> fn(Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>>;

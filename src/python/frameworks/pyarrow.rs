@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
+use pyo3::intern;
 use pyo3::prelude::*;
 
+use super::numpy;
 use super::profile::{
     Audience, Deliver, Intake, Origin, Parcel, Profile, Receiver, admit_all, always_on_cpu,
 };
 use crate::handover::{Source, Writes};
-use crate::python::protocols::{Options, arrow};
+use crate::python::protocols::{Options, arrow, buffer};
 use crate::python::values::errors::refusal;
 use crate::{DeviceKind, MAX_RANK, Strides, Target};
 
@@ -21,6 +23,7 @@ pub(super) static PROFILE: Profile = Profile {
     sources: &[
         ("Array", Intake::With(take)),
         ("ChunkedArray", Intake::With(take)),
+        ("Tensor", Intake::With(take_tensor)),
         ("Table", TABLE),
         ("RecordBatch", TABLE),
         ("SparseCOOTensor", SPARSE),
@@ -40,7 +43,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 1..=MAX_RANK,
         },
         admit: admit_all,
-        fallback: None,
         deliver: Deliver::With(deliver),
     }),
     device_of: always_on_cpu,
@@ -54,12 +56,28 @@ fn take(column: &Bound<'_, PyAny>, _: &Origin, options: Options) -> PyResult<Sou
     Ok(arrow::take(column, options)?)
 }
 
+fn take_tensor(tensor: &Bound<'_, PyAny>, origin: &Origin, options: Options) -> PyResult<Source> {
+    if tensor.hasattr(intern!(tensor.py(), "__dlpack__"))? {
+        return origin.take_by_dlpack(tensor, options);
+    }
+    buffer::take(tensor)
+}
+
 /// An `Array` for one contiguous axis, which is what Arrow's compute functions take, and otherwise
 /// a `Tensor`.
 fn deliver<'py>(parcel: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
     let (py, tensor) = (parcel.py, &parcel.tensor);
-    let class = if tensor.ndim() == 1 && tensor.is_contiguous() { "Array" } else { "Tensor" };
-    py.import("pyarrow")?
-        .getattr(class)?
-        .call_method1("from_dlpack", (parcel.into_object(Audience::Framework)?,))
+    let is_array = tensor.ndim() == 1 && tensor.is_contiguous();
+    let pyarrow = py.import("pyarrow")?;
+    let class = pyarrow.getattr(if is_array { "Array" } else { "Tensor" })?;
+    if let Some(from_dlpack) = class.getattr_opt("from_dlpack")? {
+        return from_dlpack.call1((parcel.into_object(Audience::Framework)?,));
+    }
+    // An older pyarrow imports no DLPack, but shares a NumPy array's memory.
+    let view = numpy::deliver(parcel)?;
+    if is_array {
+        pyarrow.call_method1("array", (view,))
+    } else {
+        class.call_method1("from_numpy", (view,))
+    }
 }

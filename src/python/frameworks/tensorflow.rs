@@ -46,7 +46,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit: admit_all,
-        fallback: None,
         deliver: Deliver::With(deliver),
     }),
     device_of,

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
-use super::profile::{Deliver, Intake, Origin, Parcel, Profile, Receiver};
+use super::profile::{Admission, Deliver, Intake, Origin, Parcel, Profile, Receiver};
 use crate::copy::Encoding;
 use crate::cuda::Stream;
 use crate::handover::{Source, Writes};
@@ -58,7 +58,6 @@ pub(super) static PROFILE: Profile = Profile {
             ranks: 0..=MAX_RANK,
         },
         admit,
-        fallback: None,
         deliver: Deliver::OnStream(current_stream, empty, deliver),
     }),
     device_of,
@@ -396,10 +395,10 @@ fn bits_for(py: Python<'_>, dtype: DType) -> Option<DType> {
 }
 
 /// Refuses a data type that the installed torch is too old to have.
-fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+fn admit(py: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<Admission> {
     let dtype = decision.dtype();
     if is_in_every_version(dtype) || py.import("torch")?.hasattr(dtype.to_string())? {
-        return Ok(());
+        return Ok(Admission::AsDecided);
     }
     Err(refusal(format!("this version of torch cannot hold {dtype}; pass dtype= to cast")))
 }

@@ -4,20 +4,14 @@ use std::borrow::Cow;
 
 use pyo3::prelude::*;
 
-use super::profile::{Deliver, Parcel, Profile, Receiver};
+use super::profile::{Admission, Deliver, Parcel, Profile, Receiver};
 use crate::handover::{Source, Writes};
 use crate::python::protocols::capsule;
-use crate::python::values::errors::refusal;
 use crate::{DType, Decision, MAX_RANK, Strides, Target};
 
 pub(super) static PROFILE: Profile = Profile {
     package: "tvm_ffi",
-    receiver: Some(&Receiver {
-        target: target(None),
-        admit,
-        fallback: Some(&PACKED),
-        deliver: Deliver::With(deliver),
-    }),
+    receiver: Some(&Receiver { target: target(None), admit, deliver: Deliver::With(deliver) }),
     ..Profile::USUAL
 };
 
@@ -37,11 +31,12 @@ const fn target(dtypes: Option<Cow<'static, [DType]>>) -> Target {
     }
 }
 
-fn admit(_: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<()> {
+fn admit(_: Python<'_>, _: &Source, decision: &Decision<'_>) -> PyResult<Admission> {
     if decision.dtype().is_padded() {
-        return Err(refusal("tvm_ffi would misread padded elements as packed; pack them first"));
+        // It would misread them as packed.
+        return Ok(Admission::Under(&PACKED));
     }
-    Ok(())
+    Ok(Admission::AsDecided)
 }
 
 fn deliver<'py>(Parcel { py, tensor, .. }: Parcel<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
