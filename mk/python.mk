@@ -5,7 +5,7 @@ test-main: ## The Python tests on NumPy, torch, JAX, Arrow, TVM and other curren
 test-mxnet: ## The Python tests on MXNet and DGL
 test-tensorflow: ## The Python tests on TensorFlow
 test-megengine: ## The Python tests on MegEngine
-test-old-torch: ## The Python tests on a torch from before the C exchange API
+test-old-torch: ## The Python tests on older versions of torch, JAX and pyarrow
 test-free-threaded: $(if $(VERSION_free-threaded),test-races) ## The Python tests and test-races, without the GIL
 
 # Modules that torch imports would turn the GIL back on.

@@ -5,6 +5,7 @@ import importlib
 
 import numpy as np
 from frameworks import is_installed
+from support import jax_x64
 
 
 class Torch:
@@ -117,5 +118,5 @@ AUTOGRADS = [kind for kind in (Torch, Jax, TensorFlow, MXNet) if is_installed(ki
 def in_float64():
     """JAX needs to be told."""
     if is_installed("jax"):
-        return importlib.import_module("jax").enable_x64(True)
+        return jax_x64(importlib.import_module("jax"))
     return contextlib.nullcontext()

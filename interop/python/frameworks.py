@@ -75,6 +75,10 @@ class Framework:
     def holds(self, dtype):
         return dtype in self.dtypes
 
+    def as_installed(self):
+        """This entry, less what the installed version lacks."""
+        return self
+
     def makes(self, layout, dtype):
         return layout in self.layouts and self.holds(dtype)
 
@@ -151,6 +155,12 @@ class Torch(Framework):
 class Jax(Framework):
     name, dtypes, layouts = "jax", EVERY_DTYPE - WIDE, PLAIN
     strides, alignment, writes = Strides.DENSE, 64, False
+
+    def as_installed(self):
+        entry = Jax()
+        if self.module.__version_info__ < (0, 8):
+            entry.strides = Strides.CONTIGUOUS
+        return entry
 
     def make(self, data, dtype, layout):
         return self.module.numpy.array(typed(data, dtype))
@@ -435,12 +445,16 @@ SOURCES = [DlBridge(), *TARGETS]
 
 
 def usable(frameworks):
-    """Those that are installed. An older Python can have versions from before DLPack support."""
-    importers = {"pyarrow": "Array", "onnxruntime": "OrtValue"}
+    """Those that are installed. An older Python can have versions that lack the protocols."""
+    needs = {
+        "pyarrow": ("ChunkedArray", "__arrow_c_stream__"),
+        "onnxruntime": ("OrtValue", "from_dlpack"),
+    }
 
-    def has_dlpack(f):
-        return f.name not in importers or hasattr(
-            getattr(f.module, importers[f.name]), "from_dlpack"
-        )
+    def is_recent(f):
+        if f.name not in needs:
+            return True
+        class_name, method = needs[f.name]
+        return hasattr(getattr(f.module, class_name), method)
 
-    return [f for f in frameworks if is_installed(f.name) and has_dlpack(f)]
+    return [f.as_installed() for f in frameworks if is_installed(f.name) and is_recent(f)]

@@ -32,6 +32,11 @@ def assert_same(found, expected):
     np.testing.assert_array_equal(found, expected)
 
 
+def jax_x64(jax, is_on=True):
+    """The context for 64-bit types, which was experimental before JAX 0.8."""
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(is_on)
+
+
 def run_python(program, env=None):
     """The output of a program that must exit cleanly in a fresh interpreter."""
     command = [sys.executable, "-c", textwrap.dedent(program)]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from descriptor import elements_in
 from onnx_model import FLOAT, cast_session
-from support import assert_same, eventually, placed
+from support import assert_same, eventually, jax_x64, placed
 
 import dlbridge
 from dlbridge import convert
@@ -23,7 +23,7 @@ class TestJax:
         data = placed(np.array([2**40 + 1]))
         with pytest.raises(BufferError, match="jax_enable_x64"):
             convert(data, "jax")
-        with jax.enable_x64(True):
+        with jax_x64(jax):
             result = convert(data, "jax")
             assert (result + 1).tolist() == [2**40 + 2]
             assert dlbridge.asarray(result).data_ptr == data.ctypes.data

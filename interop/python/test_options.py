@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, placed
+from support import assert_same, jax_x64, placed
 
 import dlbridge
 from dlbridge import convert, explain
@@ -75,7 +75,7 @@ def test_the_refusal_advises_narrow():
 
 @pytest.mark.parametrize("has_x64", [False, True])
 def test_jax(jax, has_x64):
-    with jax.enable_x64(has_x64):
+    with jax_x64(jax, has_x64):
         assert convert(np.arange(2), "jax", narrow=True).dtype == ("int64" if has_x64 else "int32")
         assert convert([0.5], "jax").dtype == ("float64" if has_x64 else "float32")
         if not has_x64:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, jax_x64
 
 import dlbridge
 from dlbridge import wrap
@@ -16,7 +16,7 @@ X, W = np.random.default_rng(0).normal(size=(2, 3, 4))
 
 @pytest.fixture(autouse=True)
 def float64():
-    with jax.enable_x64(True):
+    with jax_x64(jax):
         yield
 
 
@@ -102,7 +102,8 @@ class TestFromTorch:
         total.backward(retain_graph=True)
         total.backward()
         np.testing.assert_allclose(x.grad, 2 * np.cos(X))
-        assert not hasattr(total.grad_fn, "pullback")
+        can_tell = hasattr(torch._C._autograd, "_get_current_graph_task_keep_graph")
+        assert hasattr(total.grad_fn, "pullback") != can_tell
         with pytest.raises(RuntimeError, match="a second time"):
             total.backward()
 
@@ -130,7 +131,7 @@ class TestFromTorch:
 
     def test_labels_reach_jax_without_x64_and_doubles_do_not(self):
         take = wrap(lambda x, labels: x[labels], "jax")
-        with jax.enable_x64(False):
+        with jax_x64(jax, False):
             assert take(torch.arange(3.0), torch.tensor([2])).tolist() == [2]
             with pytest.raises(ValueError, match=r"at args\[1\]: 2147483648 does not fit"):
                 take(torch.arange(3.0), torch.tensor([2**31]))
@@ -169,7 +170,7 @@ class TestFromJax:
     @pytest.mark.parametrize("name", TRANSFORMS)
     @pytest.mark.parametrize("has_x64", [False, True])
     def test_transforms(self, name, has_x64):
-        with jax.enable_x64(has_x64):
+        with jax_x64(jax, has_x64):
             found, expected = (
                 jax.tree.leaves(TRANSFORMS[name](f)(jnp.array(X), jnp.array(W)))
                 for f in (wrap(layer(torch), "torch"), layer(jnp))
