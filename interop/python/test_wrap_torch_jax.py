@@ -118,8 +118,10 @@ class TestFromTorch:
 
     @pytest.mark.parametrize("reentrant", [False, True])
     def test_checkpointing(self, reentrant):
+        from torch.utils.checkpoint import checkpoint
+
         x, sin = leaf(), wrap(jnp.sin, "jax")
-        torch.utils.checkpoint.checkpoint(sin, x, use_reentrant=reentrant).sum().backward()
+        checkpoint(sin, x, use_reentrant=reentrant).sum().backward()
         np.testing.assert_allclose(x.grad, np.cos(X))
 
     def test_compiled(self):
