@@ -270,6 +270,14 @@ class TestMegEngine:
         data = np.arange(12, dtype=np.float32).reshape(3, 4)
         assert_same(convert(view(megengine.Parameter(data)), "numpy"), np.asarray(view(data)))
 
+    @pytest.mark.parametrize("index", [np.s_[:, ::2], np.s_[::-1], np.s_[:, 5:]])
+    def test_packing_of_a_view_is_waited_for(self, megengine, index):
+        rng = np.random.default_rng(0)
+        for _ in range(5):
+            data = rng.random((2048, 2048), np.float32)
+            # The last element is the last to be written.
+            assert convert(megengine.Tensor(data)[index], "numpy")[-1, -1] == data[index][-1, -1]
+
     def test_freeing_shared_memory_does_not_deadlock(self, megengine):
         for value in range(300):
             assert (convert(np.full(4, value, np.float32), "megengine") + 1).numpy()[0] == value + 1

@@ -48,9 +48,12 @@ fn take(object: &Bound<'_, PyAny>, _: &Origin, _: Options) -> PyResult<Source> {
         let values = numpy::take_method_result(object, "numpy")?;
         return Ok(Source::from(values.tensor.copy()?).copied("megengine cannot export bool"));
     }
-    // Its export does not wait for queued work, and gives a scalar one axis.
-    object.py().import("megengine")?.call_method0("_full_sync")?;
+    // Its export waits neither for earlier work nor for the copy that it queues to pack a view.
+    let wait = object.py().import("megengine")?.getattr("_full_sync")?;
+    wait.call0()?;
     let tensor = capsule::consume(&object.call_method0("__dlpack__")?)?;
+    wait.call0()?;
+    // It gives a scalar one axis.
     Ok(if object.getattr("ndim")?.eq(0)? { tensor.reshape(&[])? } else { tensor }.into())
 }
 
