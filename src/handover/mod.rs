@@ -143,6 +143,10 @@ pub(crate) struct Imported {
     /// The stream that the producer works on. It can be relied on only during the importing call.
     #[cfg(feature = "extension")]
     pub stream: Option<crate::cuda::Stream>,
+    /// Whether the import has made floats of integers that only 64-bit floats hold. It is found out
+    /// wherever those may yet be narrowed.
+    #[cfg(feature = "extension")]
+    pub has_long_integers: bool,
 }
 
 impl From<Tensor> for Imported {
@@ -154,6 +158,8 @@ impl From<Tensor> for Imported {
             sharing: Sharing::Borrowed,
             #[cfg(feature = "extension")]
             stream: None,
+            #[cfg(feature = "extension")]
+            has_long_integers: false,
         }
     }
 }

@@ -45,6 +45,12 @@ impl Checks {
         }
         Ok(())
     }
+
+    /// Whether `source` [has long integers](Imported::has_long_integers) once it is made of floats. Only
+    /// a checked conversion narrows what has a data type of its own.
+    pub(super) fn finds_long_integers(self, py: Python<'_>, source: &Imported) -> PyResult<bool> {
+        Ok(self != Self::Nothing && losing_digits(py, source, DType::F32)?.is_some())
+    }
 }
 
 pub(super) fn is_inexact(dtype: DType) -> bool {

@@ -201,6 +201,48 @@ def test_integers_keep_their_digits_beside_floats(mix):
     assert 2**53 in asarray(mix(BIG), dtype="complex128")
 
 
+def mixtures_with_nulls():
+    if not is_installed("pandas"):
+        return []
+    import pandas as pd
+    import polars as pl
+
+    return [
+        lambda n: pd.Series([n, None], dtype="Int32"),
+        lambda n: pl.Series([n, None], dtype=pl.Int32),
+        lambda n: [pd.DataFrame({"id": np.int32([n]), "x": [0.5]})],
+        lambda n: pl.DataFrame({"id": pl.Series([n], dtype=pl.Int128), "x": 0.5}),
+    ]
+
+
+@pytest.mark.parametrize("mix", mixtures() + mixtures_with_nulls())
+def test_integers_keep_their_digits_when_floats_are_narrowed(mix):
+    pytest.importorskip("jax")
+    for exact in 2**24, 3 << 28:
+        assert exact in asarray(convert(mix(exact), "jax", narrow=True))
+    for function in convert, explain:
+        with pytest.raises(BufferError, match="(float32|complex64) .* lacks some digits.*dtype="):
+            function(mix(2**24 + 1), "jax", narrow=True)
+    assert 2**24 + 1 in asarray(convert(mix(2**24 + 1), "numpy", narrow=True))
+    assert 2**24 in asarray(convert(mix(2**24 + 1), "jax", dtype="complex64", narrow=True))
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_list_reaches_jax_with_every_integer_or_not_at_all(seed):
+    pytest.importorskip("jax")
+    draw = random.Random(seed)
+    values = [draw.randint(-999, 999) for _ in range(draw.choice([0, 3, 3000]))]
+    whole = draw.choice([1, -1]) * draw.getrandbits(draw.randint(22, 27)) << draw.randint(0, 30)
+    # A float may be rounded, whole or not.
+    for value in whole, draw.choice([0.1, 16777217.0]):
+        values.insert(draw.randint(0, len(values)), value)
+    if int(np.float32(whole)) == whole:
+        assert convert(values, "jax").tolist() == np.float32(values).tolist()
+    else:
+        with pytest.raises(BufferError, match="lacks some digits"):
+            convert(values, "jax")
+
+
 def test_whole_numbers_that_numpy_lacks_keep_their_digits_too():
     pl = pytest.importorskip("polars")
     for dtype in pl.Int128, pl.Decimal(30, 0), pl.Datetime("ns"):

@@ -189,7 +189,7 @@ class Tables(Framework):
         return None
 
     def as_rows(self, table: Any) -> list[Any] | None:
-        """A column of Python's lists or of arrays, as a list of them."""
+        """A column of Python's lists, of arrays or of integers that NumPy lacks, as a list."""
         return None
 
     def as_arrow(self, table: Any) -> Any:
@@ -207,8 +207,8 @@ class Tables(Framework):
         """A flat column of the values that are not missing."""
         raise NotImplementedError
 
-    def rounds_as_float(self, column: Any) -> bool:
-        """Whether whole numbers that NumPy has no type for would lose digits as `float64`."""
+    def rounds_as_float(self, column: Any, bits: int) -> bool:
+        """Whether whole numbers that NumPy has no type for would lose digits as such floats."""
         return False
 
 

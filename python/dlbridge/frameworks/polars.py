@@ -40,6 +40,10 @@ class Polars(Tables):
         is_plain = dtypes <= {pl.Float32, pl.Float64} and 0 < len(dtypes) <= 1 + may_mix
         return "f" if is_plain else None
 
+    def as_rows(self, table: Any) -> list[Any] | None:
+        is_wide = str(getattr(table, "dtype", "")).endswith("Int128")
+        return table.to_list() if is_wide and not table.null_count() else None
+
     def as_arrow(self, table: Any) -> Any:
         """A column of tensors or lists, whose `__array__` forgets their shape or makes objects, or
         of several chunks, which it would join and cast in two passes."""
@@ -58,11 +62,12 @@ class Polars(Tables):
     def present(self, column: Any) -> Any:
         return _flat(column).drop_nulls()
 
-    def rounds_as_float(self, column: Any) -> bool:
+    def rounds_as_float(self, column: Any, bits: int) -> bool:
         dtype = column.dtype
         is_whole = isinstance(dtype, pl.Decimal) and dtype.scale == 0
         if not (is_whole or dtype.is_temporal() or str(dtype).endswith("Int128")):
             return False
         exact = column.to_physical()
+        rounded = exact.cast(pl.Float64 if bits == 64 else pl.Float32)
         # A value that rounds out of its type comes back as a null.
-        return not exact.cast(pl.Float64).cast(exact.dtype, strict=False).equals(exact)
+        return not rounded.cast(exact.dtype, strict=False).equals(exact)

@@ -5,10 +5,10 @@
 
 use pyo3::prelude::*;
 
-use super::{array_method, nested};
+use super::{array_like, array_method, nested};
 use crate::handover::Imported;
 use crate::py_once::intern;
-use crate::python::casts::{is_inexact, losing_digits, lost_digits};
+use crate::python::casts::{Checks, is_inexact, losing_digits, lost_digits};
 use crate::python::protocols::arrow::{self, Declined};
 use crate::python::protocols::{Copies, Options};
 use crate::python::values::errors::refusal;
@@ -26,14 +26,6 @@ fn is_named(column: &Bound<'_, PyAny>, kind: &str) -> bool {
     column.getattr("dtype").is_ok_and(|name| name.to_string().to_lowercase().starts_with(kind))
 }
 
-/// An integer of a column without nulls that the float which the library has chosen would change.
-fn rounded_in(column: &Bound<'_, PyAny>, float: DType) -> PyResult<Option<Scalar>> {
-    match array_method::take(column, Options::default()) {
-        Ok(exact) => losing_digits(column.py(), &exact, float),
-        Err(_) => Ok(None),
-    }
-}
-
 /// A frame as `dtype`. Its library would go through one type for all columns, and round on the way.
 fn gathered(columns: &[Bound<'_, PyAny>], dtype: DType, options: Options) -> PyResult<Imported> {
     const REASON: &str = "the frame's columns have several dtypes";
@@ -46,7 +38,7 @@ fn gathered(columns: &[Bound<'_, PyAny>], dtype: DType, options: Options) -> PyR
     let mut frame = Tensor::zeros(&shape, dtype.padded())?;
     for (position, column) in columns.iter().enumerate() {
         py.check_signals()?;
-        let values = array_method::take(column, options.for_part())?;
+        let values = array_like(column, options.for_part())?;
         options.checks.require(py, &values, dtype)?;
         run_on(py, values.tensor.nbytes(), Device::CPU, || {
             let index = [Index::Ellipsis, position.into()];
@@ -83,9 +75,9 @@ pub(super) fn take<'py>(
     options: Options,
 ) -> PyResult<Imported> {
     let py = table.py();
-    let plain_kind = library
-        .call_method1(intern!(py, "plain_kind"), (table, options.dtype.is_none()))?
-        .extract()?;
+    let may_mix = options.dtype.is_none() && options.checks == Checks::Nothing;
+    let plain_kind =
+        library.call_method1(intern!(py, "plain_kind"), (table, may_mix))?.extract()?;
     let is_plain = match plain_kind {
         Some('b' | 'i' | 'u') => true,
         Some('f' | 'c') => options.dtype.is_none_or(has_nan),
@@ -133,22 +125,31 @@ pub(super) fn take<'py>(
 
     // A null anywhere can change the data type of the whole, which a first row would not show.
     let needs_values = options.foresees() && has_nulls(&columns()?)?;
-    let source =
+    let mut source =
         array_method::take(table, if needs_values { options.with_values() } else { options })?;
     let float = source.dtype();
     if !is_inexact(float) {
         return Ok(source);
     }
     for column in columns()?.iter().filter(|column| !is_named(column, "float")) {
-        if ask("rounds_as_float", column)?.is_truthy()? {
+        let rounds_as = |float: DType| {
+            library.call_method1("rounds_as_float", (column, float.lane().bits()))?.is_truthy()
+        };
+        if rounds_as(DType::F64)? {
             return Err(lost_digits(format_args!("column {}", column.getattr("name")?), float));
         }
-        if !ask("has_nulls", column)?.is_truthy()? {
-            rounded_in(column, float)?.map_or(Ok(()), |value| Err(lost_digits(value, float)))?;
-        } else if rounded_in(&ask("present", column)?, float)?.is_some() {
-            return Err(refusal(format!(
-                "the nulls would turn integers into {float}, which lacks some of their digits; {remedy}"
-            )));
+        source.has_long_integers |= options.checks != Checks::Nothing && rounds_as(DType::F32)?;
+        let has_nulls = ask("has_nulls", column)?.is_truthy()?;
+        let present = if has_nulls { ask("present", column)? } else { column.clone() };
+        let Ok(exact) = array_method::take(&present, Options::default()) else { continue };
+        match losing_digits(py, &exact, float)? {
+            Some(_) if has_nulls => {
+                return Err(refusal(format!(
+                    "the nulls would turn integers into {float}, which lacks some of their digits; {remedy}"
+                )));
+            }
+            Some(value) => return Err(lost_digits(value, float)),
+            None => source.has_long_integers |= options.checks.finds_long_integers(py, &exact)?,
         }
     }
     Ok(source)

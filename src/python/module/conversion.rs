@@ -8,7 +8,7 @@ use super::exchange::imported;
 use crate::cuda::Buffer;
 use crate::handover::{Imported, Sharing, Writes};
 use crate::py_once::intern;
-use crate::python::casts::Checks;
+use crate::python::casts::{Checks, lost_digits};
 use crate::python::frameworks::{ArrayType, Dlbridge, Export, FrameworkRef, Route, catalogue};
 use crate::python::protocols::{Copies, Options, Purpose, capsule};
 use crate::python::values::arguments::{self, Argument};
@@ -191,6 +191,9 @@ impl Conversion {
             return Ok((request, Checks::Nothing));
         }
         let narrowed = deliver::narrowed(py, &*self.target, source, request, self.like(py));
+        if let Some(float) = narrowed.filter(|_| source.has_long_integers) {
+            return Err(lost_digits("an integer among them", float));
+        }
         Ok((Request { dtype: narrowed.or(dtype), ..request }, Checks::Range))
     }
 

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::reader::Leaf;
 use super::run::Run;
 use crate::copy::{check_float_fits, check_integer_fits, has_digits_of, rounded_to_odd};
-use crate::dtype::Limits;
+use crate::dtype::{Lane, Limits};
 use crate::handover::Imported;
 use crate::python::casts::{Checks, losing_digits, lost_digits};
 use crate::python::work::{into_plain_tensor, write_part_from};
@@ -28,6 +28,7 @@ pub(super) struct Writer<'py> {
     written: usize,
     rules: Rules,
     limits: Limits,
+    pub has_long_integers: bool,
     /// Numbers that are yet to be cast. Only the one that suits the result is used.
     integers: Vec<i64>,
     reals: Vec<f64>,
@@ -41,7 +42,17 @@ impl<'py> Writer<'py> {
     pub(super) fn new(py: Python<'py>, result: Tensor, rules: Rules) -> Self {
         let (integers, reals, complex) = Default::default();
         let limits = Limits::of(result.dtype().lane());
-        Self { py, result, written: 0, rules, limits, integers, reals, complex }
+        Self {
+            py,
+            result,
+            written: 0,
+            rules,
+            limits,
+            has_long_integers: false,
+            integers,
+            reals,
+            complex,
+        }
     }
 
     #[inline]
@@ -55,10 +66,11 @@ impl<'py> Writer<'py> {
             Scalar::Complex(value) => value.re,
         };
         match value {
-            Scalar::Int(whole)
-                if self.rules.keeps_digits && !has_digits_of(dtype.lane(), whole) =>
-            {
-                return Err(lost_digits(value, dtype));
+            Scalar::Int(whole) if self.rules.keeps_digits => {
+                if !has_digits_of(dtype.lane(), whole) {
+                    return Err(lost_digits(value, dtype));
+                }
+                self.has_long_integers |= !has_digits_of(Lane::F32, whole);
             }
             Scalar::Float(_) => self.rules.checks.require_kind(DType::F64, dtype)?,
             _ => {}
@@ -106,7 +118,9 @@ impl<'py> Writer<'py> {
             run.reals.iter().try_for_each(|&value| self.push(value.into()))?;
         }
         let fits = |end: &i64| check_integer_fits((*end).into(), dtype).is_ok();
-        let is_exact = |end: &i64| end.unsigned_abs() >> f64::MANTISSA_DIGITS == 0;
+        let is_watched = self.rules.keeps_digits && !self.has_long_integers;
+        let digits = if is_watched { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+        let is_exact = |end: &i64| end.unsigned_abs() >> digits == 0;
         match run.integer_range() {
             Some(ends) if is_integer && ends.iter().all(fits) => {
                 self.integers.extend(&run.integers)
@@ -151,6 +165,8 @@ impl<'py> Writer<'py> {
         {
             return Err(lost_digits(value, dtype));
         }
+        self.has_long_integers |= array.has_long_integers
+            || self.rules.keeps_digits && self.rules.checks.finds_long_integers(self.py, &array)?;
         self.flush().and_then(|()| self.write(array))
     }
 
