@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CopyMode, Imported, Request, Sharing, Strides, Target, Wording, Writes};
+use super::{CopyMode, Imported, Notes, Request, Sharing, Strides, Target, Wording, Writes};
 use crate::allocate::{Placement, require_allocator};
 use crate::copy::check_cast;
 use crate::storage::Alignment;
@@ -107,7 +107,7 @@ impl Target {
     /// Why the target cannot read `source` as it lies in memory, if it cannot.
     #[inline]
     fn objection(&self, source: &Imported, allow_readonly: bool) -> Option<Reason> {
-        let Imported { tensor, encoding, sharing, .. } = source;
+        let (tensor, Notes { encoding, sharing, .. }) = (&source.tensor, source.notes());
         let layout = tensor.layout();
         let reads_strides = match self.strides {
             Strides::Any => true,
@@ -140,7 +140,7 @@ impl Target {
     #[inline]
     fn disagreement(&self, source: &Imported, allow_readonly: bool) -> Option<Disagreement> {
         use Sharing::*;
-        let disagreement = match (source.sharing, self.writes) {
+        let disagreement = match (source.sharing(), self.writes) {
             (Copied(_) | Result, _) if !source.tensor.is_readonly() => None,
             (_, Writes::Asynchronously) => Some(Disagreement::AsynchronousTarget),
             (Asynchronous, _) => Some(Disagreement::AsynchronousSource),
@@ -190,7 +190,7 @@ impl<'a> Decision<'a> {
             .then(|| target.disagreement(source, request.allow_readonly))
             .flatten();
         let reason = reason.or(disagreement.map(Reason::Disagreement));
-        let reason = reason.or(match (source.sharing, request.copy) {
+        let reason = reason.or(match (source.sharing(), request.copy) {
             // A copy that was asked for is writable, in every element.
             (Sharing::Copied(_), CopyMode::Always) if source.tensor.why_unwritable().is_some() => {
                 Some(Reason::Requested)
@@ -201,7 +201,7 @@ impl<'a> Decision<'a> {
         });
         let is_strict = target.strides != Strides::Any || request.contiguous;
         let mut decision =
-            Self { target, reason, is_strict, sharing: source.sharing, dtype, device, requested };
+            Self { target, reason, is_strict, sharing: source.sharing(), dtype, device, requested };
         if decision.copies() {
             if request.copy == CopyMode::Never {
                 return Err(Error::copy_required(
@@ -289,7 +289,7 @@ impl<'a> Decision<'a> {
     /// Shares or copies the source for which this was decided.
     #[inline(always)]
     pub(crate) fn carry_out(&self, source: Imported) -> Result<Tensor> {
-        let Imported { tensor, encoding, .. } = source;
+        let (encoding, tensor) = (source.encoding(), source.tensor);
         let tensor = if self.needs_new_memory() {
             let alignment = self.target.alignment_of_copies()?;
             tensor.duplicate(

@@ -135,9 +135,18 @@ pub(crate) enum Sharing {
 }
 
 /// A tensor as a framework gave it, with what DLPack cannot say about it.
+///
+/// It is two words, as every import passes through several calls, and a larger value would go through
+/// memory at each.
 #[derive(Debug, Clone)]
 pub(crate) struct Imported {
     pub tensor: Tensor,
+    /// `None` for the usual ones.
+    notes: Option<Box<Notes>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Notes {
     pub encoding: Encoding,
     pub sharing: Sharing,
     /// The stream that the producer works on. It can be relied on only during the importing call.
@@ -149,25 +158,43 @@ pub(crate) struct Imported {
     pub has_long_integers: bool,
 }
 
+impl Notes {
+    const USUAL: Self = Self {
+        encoding: Encoding::PLAIN,
+        sharing: Sharing::Borrowed,
+        #[cfg(feature = "extension")]
+        stream: None,
+        #[cfg(feature = "extension")]
+        has_long_integers: false,
+    };
+}
+
 impl From<Tensor> for Imported {
     #[inline]
     fn from(tensor: Tensor) -> Self {
-        Self {
-            tensor,
-            encoding: Encoding::PLAIN,
-            sharing: Sharing::Borrowed,
-            #[cfg(feature = "extension")]
-            stream: None,
-            #[cfg(feature = "extension")]
-            has_long_integers: false,
-        }
+        Self { tensor, notes: None }
     }
 }
 
 impl Imported {
     #[inline]
+    pub(crate) fn notes(&self) -> &Notes {
+        self.notes.as_deref().unwrap_or(&Notes::USUAL)
+    }
+
+    #[inline]
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.notes().encoding
+    }
+
+    #[inline]
+    pub(crate) fn sharing(&self) -> Sharing {
+        self.notes().sharing
+    }
+
+    #[inline]
     pub(crate) fn dtype(&self) -> DType {
-        self.encoding.dtype_of(&self.tensor)
+        self.encoding().dtype_of(&self.tensor)
     }
 }
 
@@ -185,30 +212,70 @@ impl Imported {
         Ok(Self::from(Tensor::zeros(&[], dtype)?.broadcast_to(shape)?).copied(reason))
     }
 
-    pub(crate) fn immutable(self) -> Self {
-        Self { tensor: self.tensor.to_readonly(), sharing: Sharing::Immutable, ..self }
-    }
-
-    pub(crate) fn frozen(self) -> Self {
-        Self { sharing: Sharing::Frozen, ..self.readonly() }
-    }
-
-    pub(crate) fn asynchronous(self) -> Self {
-        Self { sharing: Sharing::Asynchronous, ..self }
-    }
-
-    pub(crate) fn readonly(self) -> Self {
-        Self { tensor: self.tensor.to_readonly(), ..self }
-    }
-
-    /// This, known to be a copy that was made for `reason`.
-    pub(crate) fn copied(self, reason: &'static str) -> Self {
-        Self { sharing: Sharing::Copied(reason), ..self }
+    #[inline]
+    pub(crate) fn stream(&self) -> Option<crate::cuda::Stream> {
+        self.notes().stream
     }
 
     /// Whether the tensor shows the source's values as it is.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.encoding == Encoding::PLAIN
+        self.notes.as_ref().is_none_or(|notes| notes.encoding == Encoding::PLAIN)
+    }
+
+    /// This with `value` as one of its notes.
+    #[inline(always)]
+    fn with<T: PartialEq>(mut self, value: T, note: impl Fn(&mut Notes) -> &mut T) -> Self {
+        if self.notes.is_some() || *note(&mut { Notes::USUAL }) != value {
+            *note(self.notes.get_or_insert_with(|| Box::new(Notes::USUAL))) = value;
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn with_encoding(self, encoding: Encoding) -> Self {
+        self.with(encoding, |notes| &mut notes.encoding)
+    }
+
+    #[inline]
+    pub(crate) fn with_sharing(self, sharing: Sharing) -> Self {
+        self.with(sharing, |notes| &mut notes.sharing)
+    }
+
+    #[inline]
+    pub(crate) fn with_stream(self, stream: Option<crate::cuda::Stream>) -> Self {
+        self.with(stream, |notes| &mut notes.stream)
+    }
+
+    pub(crate) fn with_long_integers(self, has_any: bool) -> Self {
+        self.with(has_any, |notes| &mut notes.has_long_integers)
+    }
+
+    /// What `change` makes of the tensor, with the same notes.
+    pub(crate) fn map<E>(
+        self,
+        change: impl FnOnce(Tensor) -> Result<Tensor, E>,
+    ) -> Result<Self, E> {
+        Ok(Self { tensor: change(self.tensor)?, notes: self.notes })
+    }
+
+    pub(crate) fn readonly(self) -> Self {
+        match self.tensor.is_readonly() {
+            true => self,
+            false => Self { tensor: self.tensor.to_readonly(), ..self },
+        }
+    }
+
+    pub(crate) fn immutable(self) -> Self {
+        self.readonly().with_sharing(Sharing::Immutable)
+    }
+
+    pub(crate) fn frozen(self) -> Self {
+        self.readonly().with_sharing(Sharing::Frozen)
+    }
+
+    /// This, known to be a copy that was made for `reason`.
+    pub(crate) fn copied(self, reason: &'static str) -> Self {
+        self.with_sharing(Sharing::Copied(reason))
     }
 }

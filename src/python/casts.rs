@@ -46,7 +46,7 @@ impl Checks {
         Ok(())
     }
 
-    /// Whether `source` [has long integers](Imported::has_long_integers) once it is made of floats. Only
+    /// Whether `source` [has long integers](crate::handover::Notes::has_long_integers) once it is made of floats. Only
     /// a checked conversion narrows what has a data type of its own.
     pub(super) fn finds_long_integers(self, py: Python<'_>, source: &Imported) -> PyResult<bool> {
         Ok(self != Self::Nothing && losing_digits(py, source, DType::F32)?.is_some())
@@ -79,9 +79,10 @@ fn misfit(
     dtype: DType,
     keeps: Keeps,
 ) -> PyResult<Option<Scalar>> {
-    let Imported { tensor, encoding, .. } = &transport::reachable(py, source.clone())?;
+    let source = transport::reachable(py, source.clone())?;
+    let (tensor, encoding) = (&source.tensor, source.encoding());
     let mut signals = Signals::default();
-    let find = || find_misfit((tensor, *encoding), dtype, keeps, || signals.allow_more());
+    let find = || find_misfit((tensor, encoding), dtype, keeps, || signals.allow_more());
     let found = run_on(py, tensor.nbytes(), tensor.device(), find);
     signals.into_result().and(found)
 }

@@ -10,7 +10,7 @@ use pyo3::types::{
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
 
 use super::borrows::{Access, Borrow};
-use super::frameworks::{FrameworkRef, NumPy};
+use super::frameworks::{FrameworkRef, NUMPY};
 use super::object::PyTensor;
 use super::protocols::exchange::{Exchanged, Table};
 use super::protocols::{Options, arrow, buffer, dlpack, interface};
@@ -95,14 +95,15 @@ impl PyTensor {
     fn assign(&self, src: &Bound<'_, PyAny>, stream: Argument<'_, '_>) -> PyResult<()> {
         let options = Options { dtype: Some(self.tensor().dtype()), ..Options::default() };
         let sources = [transport::reachable(src.py(), import::array_like(src, options)?)?];
-        let Imported { tensor: source, encoding, sharing, .. } = &sources[0];
+        let (source, encoding, sharing) =
+            (&sources[0].tensor, sources[0].encoding(), sources[0].sharing());
         let is_number = source.ndim() == 0
             && source.device() == Device::CPU
             && matches!(sharing, Sharing::Copied(_))
             && sources[0].is_plain();
         on_stream(stream, || {
             self.write(src.py(), &sources, |tensor| {
-                if is_number { tensor.repeat(source) } else { tensor.assign(source, *encoding) }
+                if is_number { tensor.repeat(source) } else { tensor.assign(source, encoding) }
             })
         })
     }
@@ -647,7 +648,7 @@ impl PyTensor {
             let request = Request { dtype, copy: arguments::copy_mode(copy), ..Request::new() };
             deliver::convert(
                 py,
-                &FrameworkRef::BuiltIn(&NumPy),
+                &FrameworkRef::BuiltIn(&NUMPY),
                 self.tensor().clone().into(),
                 request,
                 None,

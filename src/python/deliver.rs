@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use super::allocator::{Allocator, own_array};
 use super::frameworks::streams::StreamSource;
-use super::frameworks::{Dlbridge, Entrance, Export, Framework, FrameworkRef, Ordering};
+use super::frameworks::{DLBRIDGE, Entrance, Export, Framework, FrameworkRef, Ordering};
 use super::transport;
 use super::values::arguments::Argument;
 use super::work::{carry_out, fill_new, order_export, send, wait};
@@ -30,7 +30,6 @@ pub(super) fn beside(target: &dyn Framework, device: Option<Device>, request: Re
 }
 
 /// The target's own object for `imported`. `like` is the array or module that the caller pointed at.
-#[inline(always)]
 pub(super) fn convert<'py>(
     py: Python<'py>,
     target: &FrameworkRef,
@@ -38,25 +37,37 @@ pub(super) fn convert<'py>(
     request: Request,
     like: Argument<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    as_decided(py, target, target.decide(py, &imported, request)?, imported, request, like)
+    target.specialized(
+        #[inline(always)]
+        |known| {
+            as_decided(
+                py,
+                (target, known),
+                known.decide(py, &imported, request)?,
+                imported,
+                request,
+                like,
+            )
+        },
+    )
 }
 
-/// The rest of [`convert`].
+/// The rest of [`convert`], with the target also as it is [specialized](FrameworkRef::specialized).
 #[inline(always)]
 pub(super) fn as_decided<'py>(
     py: Python<'py>,
-    target: &FrameworkRef,
+    (shared, target): (&FrameworkRef, &dyn Framework),
     decision: Decision<'_>,
     imported: Imported,
     request: Request,
     like: Argument<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let is_immutable = imported.sharing == Sharing::Immutable;
+    let is_immutable = imported.sharing() == Sharing::Immutable;
     let is_from_host = imported.tensor.device().is_host_accessible();
     let tensor = if decision.device() == Device::CPU {
-        for_unknown_streams(py, &**target, carry_out(py, decision, imported)?)?
+        for_unknown_streams(py, target, carry_out(py, decision, imported)?)?
     } else {
-        match in_stream_order(py, target, decision, imported, like)? {
+        match in_stream_order(py, shared, decision, imported, like)? {
             Ready::Tensor(tensor) => tensor,
             Ready::Array(array) => return Ok(array),
         }
@@ -133,7 +144,7 @@ fn for_unknown_streams(py: Python<'_>, target: &dyn Framework, tensor: Tensor) -
     {
         transport::wait_for_producer(py, &tensor, Some(target.name()))?;
     }
-    if tensor.device().kind() == DeviceKind::Cuda && !target.is(&Dlbridge) {
+    if tensor.device().kind() == DeviceKind::Cuda && !target.is(&DLBRIDGE) {
         tensor.uses().add_framework(&StreamSource::Silent.into_framework());
     }
     Ok(tensor)

@@ -6,7 +6,7 @@ use super::allocator::Allocator;
 use super::borrows::{Access, Borrow};
 use super::casts::Checks;
 use super::frameworks::streams::StreamSource;
-use super::frameworks::{ArrayType, Dlbridge, FrameworkRef};
+use super::frameworks::{ArrayType, DLBRIDGE, FrameworkRef};
 use super::object::PyTensor;
 use super::protocols::numpy::Api;
 use super::protocols::{Copies, Options};
@@ -39,7 +39,7 @@ impl Argument {
             Ok(into_plain_tensor(py, imported, Request::new())?.to_readonly())
         }
         let imported = import::array_like(object, Options::default())?;
-        let is_shared = imported.is_plain() && !matches!(imported.sharing, Sharing::Copied(_));
+        let is_shared = imported.is_plain() && !matches!(imported.sharing(), Sharing::Copied(_));
         let tensor = if is_shared { imported.tensor } else { private_copy(object.py(), imported)? };
         Self::new(object, tensor, Access::Input, true)
     }
@@ -136,7 +136,7 @@ pub(super) fn writable_memory_of(object: &Bound<'_, PyAny>) -> PyResult<Tensor> 
     let imported =
         import::array_like(object, options).map_err(|error| as_output_error(object.py(), error))?;
     let is_own = imported.is_plain()
-        && matches!(imported.sharing, Sharing::Borrowed | Sharing::Asynchronous);
+        && matches!(imported.sharing(), Sharing::Borrowed | Sharing::Asynchronous);
     if is_own && imported.tensor.why_unwritable().is_none() {
         Ok(imported.tensor)
     } else {
@@ -168,10 +168,10 @@ fn not_writable(source: Imported) -> PyErr {
         Ok(decision) if decision.copies() => {
             cannot_write(&format!("it would go to a copy: {decision}"))
         }
-        Ok(decision) if matches!(source.sharing, Sharing::Unsure(_)) => {
+        Ok(decision) if matches!(source.sharing(), Sharing::Unsure(_)) => {
             cannot_write(&decision.to_string())
         }
-        _ if matches!(source.sharing, Sharing::Immutable | Sharing::Frozen) => {
+        _ if matches!(source.sharing(), Sharing::Immutable | Sharing::Frozen) => {
             cannot_write("its framework takes the array's memory to be immutable, and so read-only")
         }
         _ if source.tensor.is_readonly() => cannot_write("the array is read-only"),
@@ -233,7 +233,7 @@ pub(super) fn reply<'py>(
     {
         return numpy.array_over(like.py(), tensor, |tensor| PyTensor::object(like.py(), tensor));
     }
-    let target = FrameworkRef::like(like, kind)?.unwrap_or(FrameworkRef::BuiltIn(&Dlbridge));
+    let target = FrameworkRef::like(like, kind)?.unwrap_or(FrameworkRef::BuiltIn(&DLBRIDGE));
     let request = Request { needs_agreement: true, ..Request::new() };
     let mut request = deliver::beside(&*target, device, request);
     let sharing = match target.target().writes {
@@ -241,7 +241,7 @@ pub(super) fn reply<'py>(
         Writes::AssumesNone if is_part_of(&tensor, like) => Sharing::Frozen,
         _ => Sharing::Borrowed,
     };
-    let source = Imported { stream, sharing, ..tensor.into() };
+    let source = Imported::from(tensor).with_stream(stream).with_sharing(sharing);
     if matches!(source.dtype(), DType::I64 | DType::U64)
         && let Some(half) = deliver::narrowed(like.py(), &*target, &source, request, Some(like))
     {

@@ -35,7 +35,7 @@ impl PyTensor {
     }
 
     /// `tensor`, which shares the memory of `array`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lent_by(
         array: &Bound<'_, PyAny>,
         tensor: Tensor,

@@ -126,7 +126,7 @@ mod load {
                 .copy(arguments::copy_mode(is_owed_a_copy.then_some(true)));
             into_plain_tensor(
                 state.py(),
-                Imported { encoding: Encoding { swapped, ..Encoding::PLAIN }, ..tensor.into() },
+                Imported::from(tensor).with_encoding(Encoding { swapped, ..Encoding::PLAIN }),
                 request,
             )
         })

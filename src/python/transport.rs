@@ -56,8 +56,7 @@ pub(super) fn reachable(py: Python<'_>, source: Imported) -> PyResult<Imported> 
     if source.tensor.device().is_reachable() {
         return Ok(source);
     }
-    let tensor = fetch(py, &source.tensor)?;
-    Ok(Imported { tensor, ..source }.copied("its framework copies it to the host"))
+    Ok(source.map(|tensor| fetch(py, &tensor))?.copied("its framework copies it to the host"))
 }
 
 /// The elements as they lie in memory, in any layout.

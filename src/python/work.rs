@@ -91,7 +91,7 @@ pub(super) fn into_plain_tensor(
         static OURSELVES: Target = Target::ANYTHING;
         carry_out(py, Decision::new(&OURSELVES, &source, request)?, source)
     }
-    let may_disagree = request.needs_agreement && source.sharing == Sharing::Asynchronous;
+    let may_disagree = request.needs_agreement && source.sharing() == Sharing::Asynchronous;
     if source.is_plain() && request.is_plain() && !may_disagree {
         Ok(source.tensor)
     } else {
@@ -147,7 +147,7 @@ fn order<'a>(
     sources: &'a [Imported],
     device: Device,
 ) -> Result<(StreamScope<'a>, Device)> {
-    let read = sources.iter().map(|source| (&source.tensor, source.stream));
+    let read = sources.iter().map(|source| (&source.tensor, source.stream()));
     let with_streams =
         sources.iter().map(|source| source.tensor.device()).find(|device| device.has_streams());
     Ok((StreamScope::with_streams(written, read, device)?, with_streams.unwrap_or(device)))
@@ -198,7 +198,7 @@ pub(super) unsafe fn fill_new(py: Python<'_>, tensor: &Tensor, source: Imported)
     let sources = [source];
     write_from(py, tensor, &sources, || {
         // SAFETY: nothing else uses the memory until this returns.
-        unsafe { tensor.assume_exclusive() }?.assign(&sources[0].tensor, sources[0].encoding)
+        unsafe { tensor.assume_exclusive() }?.assign(&sources[0].tensor, sources[0].encoding())
     })
 }
 

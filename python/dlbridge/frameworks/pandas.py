@@ -24,9 +24,9 @@ class Pandas(Tables):
             blocks = table._mgr.blocks
         except AttributeError:
             return None
-        dtypes = {block.dtype for block in blocks}
+        dtypes = {block.dtype for block in blocks} if len(blocks) != 1 else [blocks[0].dtype]
         if len(dtypes) == 1 and isinstance(dtype := blocks[0].dtype, np.dtype):
-            return str(dtype.kind)
+            return dtype.kind  # type: ignore[no-any-return]
         if len(dtypes) < 2 or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
             return None
         if not may_mix or any(dtype.kind not in "iuf" for dtype in dtypes):

@@ -13,7 +13,7 @@ use super::line::OVERRUN;
 use super::output::Output;
 use super::tiling::{Gather, Group};
 use super::transpose::transpose;
-use crate::copy::plan::Offsets;
+use crate::copy::plan::{Axis, Offsets};
 use crate::copy::simd::{CACHE_LINE, Strip, VECTOR_BYTES, prefetch};
 
 /// Short rows that lie end to end are stored this many bytes at a time, to share the cost of a store.
@@ -250,8 +250,15 @@ impl<'a> Worker<'a> {
 /// Starts `table` with the offsets of these positions of `group`.
 #[inline]
 fn list<T>(group: &Group, positions: &Range<usize>, table: &mut [T], entry: impl Fn(Offsets) -> T) {
+    let table = &mut table[..positions.len()];
+    // Without a cursor's carries the loop vectorises, which a narrow transpose needs.
+    if let [Axis { src, dst, .. }] = group.0[..] {
+        let offsets =
+            (positions.start as isize..).map(|at| Offsets { src: at * src, dst: at * dst });
+        return table.iter_mut().zip(offsets).for_each(|(slot, it)| *slot = entry(it));
+    }
     let mut cursor = group.at(positions.start);
-    for slot in &mut table[..positions.len()] {
+    for slot in table {
         *slot = entry(cursor.offsets);
         cursor.advance();
     }

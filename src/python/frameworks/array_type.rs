@@ -13,6 +13,8 @@ use crate::{DType, Device};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ArrayType {
     pub framework: Option<&'static dyn Framework>,
+    /// That framework, if it can be given tensors.
+    pub target: Option<&'static dyn Framework>,
     /// `None` if it is left to the protocols.
     pub route: Option<&'static Route>,
     /// The type's C exchange API, and the package that offers it.

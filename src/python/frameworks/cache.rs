@@ -227,6 +227,7 @@ impl ArrayType {
             }
             has_method |= defines_method;
         }
+        kind.target = kind.framework.filter(|framework| framework.is_target());
         kind.write_notice = kind.framework.and_then(|framework| framework.write_notice());
         let is_known = match kind.route {
             Some(Route::NumPy) => {

@@ -7,10 +7,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use super::in_python::InPython;
-use super::jax::Jax;
-use super::torch::Torch;
+use super::jax::JAX;
+use super::torch::TORCH;
 use super::undescribed::Undescribed;
-use super::{ArrayType, Dlbridge, Entrance, Framework, NumPy};
+use super::{ArrayType, DLBRIDGE, Entrance, Framework, NUMPY};
 use crate::py_once::intern;
 
 pub(crate) enum FrameworkRef {
@@ -51,10 +51,10 @@ pub(super) fn all_built_in() -> impl Iterator<Item = &'static dyn Framework> {
 #[inline]
 pub(super) fn built_in(name: &str) -> Option<&'static dyn Framework> {
     Some(match name {
-        "numpy" => &NumPy,
-        "torch" => &Torch,
-        "jax" => &Jax,
-        "dlbridge" => &Dlbridge,
+        "numpy" => &NUMPY,
+        "torch" => &TORCH,
+        "jax" => &JAX,
+        "dlbridge" => &DLBRIDGE,
         _ => in_python().iter().find(|described| described.target().name == name)?,
     })
 }
@@ -132,6 +132,17 @@ pub(crate) fn suggestions(typed: &str) -> (Vec<String>, Option<String>) {
 }
 
 impl FrameworkRef {
+    /// Runs `work` with the framework. NumPy and torch get code of their own, in which their targets are
+    /// constants, so that little is left of a decision.
+    #[inline(always)]
+    pub(crate) fn specialized<'a, T>(&'a self, work: impl FnOnce(&'a dyn Framework) -> T) -> T {
+        match &**self {
+            it if it.is(&NUMPY) => work(&NUMPY),
+            it if it.is(&TORCH) => work(&TORCH),
+            it => work(it),
+        }
+    }
+
     /// The target of this name.
     #[inline]
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -165,7 +176,7 @@ impl FrameworkRef {
     /// The target that `object`, whose type is of this `kind`, belongs to.
     #[inline]
     pub(crate) fn like(object: &Bound<'_, PyAny>, kind: &ArrayType) -> PyResult<Option<Self>> {
-        match kind.framework.filter(|framework| framework.is_target()) {
+        match kind.target {
             Some(framework) => Ok(Some(Self::BuiltIn(framework))),
             None => Self::like_any_other(object, kind),
         }

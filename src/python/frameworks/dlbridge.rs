@@ -8,12 +8,13 @@ use super::{Export, Framework, Ordering};
 use crate::Target;
 use crate::python::object::{PyTensor, WriteNotice};
 
-pub(crate) struct Dlbridge;
+pub(crate) struct Dlbridge(Target);
+
+pub(crate) static DLBRIDGE: Dlbridge = Dlbridge(Target::anything(Cow::Borrowed("dlbridge")));
 
 impl Framework for Dlbridge {
     fn target(&self) -> &Target {
-        static TARGET: Target = Target::anything(Cow::Borrowed("dlbridge"));
-        &TARGET
+        &self.0
     }
 
     /// The tensor tells the framework that has lent its memory.

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::streams::note_block;
-use super::{ArrayType, Export, Framework, Ordering, Route, immutable, require_dtype_on};
+use super::{ArrayType, Export, Framework, Ordering, Route, decide, immutable, require_dtype_on};
 use crate::cuda::Stream;
 use crate::handover::{Imported, Sharing, Writes};
 use crate::py_once::intern;
@@ -164,12 +164,14 @@ impl Framework for InPython {
         let (py, importer) = (array.py(), Importer { kind: *kind, options });
         let read = self.object.bind(py).call_method1(intern!(py, "read"), (array, importer))?;
         let imported = read.cast::<PyImported>()?.get().0.clone();
-        Ok(match (imported.sharing, self.target.writes) {
+        Ok(match (imported.sharing(), self.target.writes) {
             (Sharing::Borrowed, Writes::AssumesNone) => {
                 let is_unwritable = imported.tensor.is_readonly();
                 immutable::exported(imported, is_unwritable)
             }
-            (Sharing::Borrowed, Writes::Asynchronously) => imported.asynchronous(),
+            (Sharing::Borrowed, Writes::Asynchronously) => {
+                imported.with_sharing(Sharing::Asynchronous)
+            }
             _ => imported,
         })
     }
@@ -203,9 +205,9 @@ impl Framework for InPython {
             request.device = (!default.is_none()).then(|| devices::parse(&default)).transpose()?;
         }
         if let Some(reason) = self.copies {
-            return Ok(Decision::new(&self.target, &imported.clone().copied(reason), request)?);
+            return decide(&self.target, &imported.clone().copied(reason), request);
         }
-        let decision = Decision::new(&self.target, imported, request)?;
+        let decision = decide(&self.target, imported, request)?;
         if self.has_default_device && !decision.device().is_reachable() {
             require_dtype_on(py, self, &decision)?;
         }
@@ -216,9 +218,7 @@ impl Framework for InPython {
         let facts = (dtype, device, imported.tensor.len());
         let admits = self.object.bind(py).call_method1(intern!(py, "admits"), facts)?;
         match &self.fallback {
-            Some(fallback) if !admits.is_truthy()? => {
-                Ok(Decision::new(fallback, imported, request)?)
-            }
+            Some(fallback) if !admits.is_truthy()? => decide(fallback, imported, request),
             _ => Ok(decision),
         }
     }
@@ -340,6 +340,6 @@ impl PyImported {
 
     #[pyo3(signature = (shape, /))]
     fn reshaped(&self, shape: Vec<isize>) -> PyResult<Self> {
-        Ok(Self(Imported { tensor: self.0.tensor.reshape(&shape)?, ..self.0.clone() }))
+        Ok(Self(self.0.clone().map(|tensor| tensor.reshape(&shape))?))
     }
 }

@@ -8,7 +8,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use super::{ArrayType, Export, Framework, Habit, Ordering, Route, immutable};
+use super::{ArrayType, Export, Framework, Habit, Ordering, Route, decide, immutable};
 use crate::handover::{Imported, Writes};
 use crate::py_once::{PyOnce, intern};
 use crate::python::object::PyTensor;
@@ -37,7 +37,7 @@ static ROUTES: [(&str, Route); 6] = [
     ),
 ];
 
-static TARGET: Target = target("jax", Strides::Dense, EVERYWHERE);
+pub(super) static JAX: Jax = Jax(target("jax", Strides::Dense, EVERYWHERE));
 /// Given another order of the axes, 0.6.2 and 0.7.0 scramble the values, and others raise, some only
 /// in a later operation.
 static BEFORE_0_8: Target = target("jax before 0.8", Strides::Contiguous, EVERYWHERE);
@@ -63,11 +63,11 @@ const fn target(name: &'static str, strides: Strides, devices: &'static [DeviceK
     }
 }
 
-pub(super) struct Jax;
+pub(super) struct Jax(Target);
 
 impl Framework for Jax {
     fn target(&self) -> &Target {
-        &TARGET
+        &self.0
     }
 
     fn routes(&self) -> &[(&'static str, Route)] {
@@ -110,14 +110,11 @@ impl Framework for Jax {
     ) -> PyResult<Decision<'_>> {
         let (request, is_moved_by_jax) = with_placement(py, source, request)?;
         let is_contiguous = source.tensor.layout().is_contiguous();
-        let target = if !is_contiguous && is_before_0_8(py)? { &BEFORE_0_8 } else { &TARGET };
-        let mut decision = Decision::new(target, source, request)?;
+        let target = if !is_contiguous && is_before_0_8(py)? { &BEFORE_0_8 } else { &self.0 };
+        let mut decision = decide(target, source, request)?;
         if is_moved_by_jax && !decision.copies() {
-            decision = Decision::new(
-                target,
-                &source.clone().copied("jax moves it to its device"),
-                request,
-            )?;
+            decision =
+                decide(target, &source.clone().copied("jax moves it to its device"), request)?;
         }
         let dtype = decision.dtype();
         if let Some(half) = dtype.narrowed()
@@ -128,10 +125,10 @@ impl Framework for Jax {
             )));
         }
         if decision.device().kind() == DeviceKind::Cuda && cuda_devices(py)?.is_empty() {
-            return Ok(Decision::new(&WITHOUT_CUDA, source, request)?);
+            return decide(&WITHOUT_CUDA, source, request);
         }
         if !is_contiguous && !decision.needs_new_memory() && request.copy != CopyMode::Never {
-            return Ok(Decision::new(&BY_DEFAULT, source, request)?);
+            return decide(&BY_DEFAULT, source, request);
         }
         Ok(decision)
     }

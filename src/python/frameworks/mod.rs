@@ -24,8 +24,8 @@ mod undescribed;
 
 pub(super) use array_type::{ArrayType, Habit, Masks, Route};
 pub(super) use catalogue::FrameworkRef;
-pub(super) use dlbridge::Dlbridge;
-pub(super) use numpy::NumPy;
+pub(super) use dlbridge::DLBRIDGE;
+pub(super) use numpy::NUMPY;
 use pyo3::prelude::*;
 pub(super) use undescribed::Entrance;
 
@@ -97,7 +97,7 @@ pub(crate) trait Framework: Send + Sync {
         imported: &Imported,
         request: Request,
     ) -> PyResult<Decision<'_>> {
-        Ok(Decision::new(self.target(), imported, request)?)
+        decide(self.target(), imported, request)
     }
 
     fn export<'py>(&self, export: Export<'_, 'py>) -> PyResult<Bound<'py, PyAny>>;
@@ -205,11 +205,17 @@ impl dyn Framework + '_ {
         &self.target().name
     }
 
-    /// Values without fields have no address of their own, but their targets do.
+    /// Each holds its target, and so has an address of its own.
     #[inline]
     pub(crate) fn is(&self, other: &dyn Framework) -> bool {
-        std::ptr::eq(self.target(), other.target())
+        std::ptr::addr_eq(self, other)
     }
+}
+
+/// [`Decision::new`], compiled once for all the targets that are not worth code of their own.
+#[inline(never)]
+fn decide<'a>(target: &'a Target, source: &Imported, request: Request) -> PyResult<Decision<'a>> {
+    Ok(Decision::new(target, source, request)?)
 }
 
 /// Whether `framework` can have arrays of `dtype` on a device that we have no driver for.

@@ -27,7 +27,9 @@ const DTYPES: [DType; Lane::Handle8 as usize] = {
     dtypes
 };
 
-static TARGET: Target = Target {
+pub(crate) struct NumPy(Target);
+
+pub(crate) static NUMPY: NumPy = NumPy(Target {
     name: Cow::Borrowed("numpy"),
     strides: Strides::Any,
     alignment: None,
@@ -35,16 +37,14 @@ static TARGET: Target = Target {
     dtypes: Some(Cow::Borrowed(&DTYPES)),
     devices: Some(Cow::Borrowed(&[DeviceKind::Cpu])),
     ranks: 0..=MAX_RANK,
-};
+});
 
 static ROUTES: [(&str, Route); 3] =
     [("ndarray", Route::NumPy), ("generic", Route::Scalar), ("MaskedArray", Route::Framework)];
 
-pub(crate) struct NumPy;
-
 impl Framework for NumPy {
     fn target(&self) -> &Target {
-        &TARGET
+        &self.0
     }
 
     fn routes(&self) -> &[(&'static str, Route)] {
@@ -77,13 +77,14 @@ impl Framework for NumPy {
         Ok(Api::of_exact_array(array).is_some() && api.take(array)?.is_plain())
     }
 
+    #[inline(always)]
     fn decide(
         &self,
         py: Python<'_>,
         imported: &Imported,
         request: Request,
     ) -> PyResult<Decision<'_>> {
-        let decision = Decision::new(&TARGET, imported, request)?;
+        let decision = Decision::new(&self.0, imported, request)?;
         let (api, rank) = (Api::get(py)?, imported.tensor.ndim());
         if rank > api.max_rank {
             return Err(refusal(format!(
@@ -102,6 +103,7 @@ impl Framework for NumPy {
         Ok(true)
     }
 
+    #[inline(always)]
     fn export<'py>(
         &self,
         Export { py, tensor, .. }: Export<'_, 'py>,

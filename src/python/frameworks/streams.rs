@@ -192,7 +192,7 @@ impl ArrayType {
         }
         let consumer = consumer.map(streams::from_number).transpose()?;
         // DLPack has no stream for pinned memory.
-        if source.stream.is_none() && device.kind() == DeviceKind::CudaHost {
+        if source.stream().is_none() && device.kind() == DeviceKind::CudaHost {
             return Ok(());
         }
         // One of our own tensors may have come back, and a capsule speaks for nobody.
@@ -210,7 +210,7 @@ impl ArrayType {
         }
         // A consumer that passes -1 orders its own work.
         if consumer != Some(None) {
-            tensor.arrived_on(source.stream.or(consumer.flatten()).unwrap_or(Stream::LEGACY))?;
+            tensor.arrived_on(source.stream().or(consumer.flatten()).unwrap_or(Stream::LEGACY))?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use super::{ArrayType, Export, Framework, NumPy, Ordering};
+use super::{ArrayType, Export, Framework, NUMPY, Ordering};
 use crate::py_once::intern;
 use crate::python::object::PyTensor;
 use crate::python::protocols::Options;
@@ -57,7 +57,7 @@ impl Entrance {
 
         // A namespace whose arrays are all on accelerators may answer for host memory with NumPy's.
         if let Self::Namespace(namespace) = self
-            && ArrayType::of(&array)?.framework.is_some_and(|it| it.is(&NumPy))
+            && ArrayType::of(&array)?.framework.is_some_and(|it| it.is(&NUMPY))
             && let Some(asarray) = namespace.bind(py).getattr_opt(intern!(py, "asarray"))?
         {
             array = asarray.call1((array,))?;

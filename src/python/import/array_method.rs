@@ -120,11 +120,11 @@ pub(super) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Impo
     };
     // A method from before NumPy 2 has no `copy` keyword.
     if error.is_instance_of::<PyTypeError>(py) {
-        let mut source = unless_copied(plainly()?, COPIES, plainly);
-        if source.sharing == Sharing::Borrowed {
-            source.sharing = Sharing::Unsure("an __array__ without copy=");
-        }
-        return Ok(source);
+        let source = unless_copied(plainly()?, COPIES, plainly);
+        return Ok(match source.sharing() {
+            Sharing::Borrowed => source.with_sharing(Sharing::Unsure("an __array__ without copy=")),
+            _ => source,
+        });
     }
     // To refuse `copy=False`, NumPy asks for a `ValueError`, and polars raises a `RuntimeError`.
     let is_refusal = error.is_instance_of::<PyValueError>(py)

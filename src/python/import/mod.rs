@@ -243,7 +243,7 @@ fn by_other_protocols(
         return by_to_dlpack(object, kind, options);
     };
     // Every copy has its bools as 0 or 1, also one that a producer such as Pillow has made.
-    if let (Sharing::Copied(reason), DType::BOOL) = (source.sharing, source.dtype())
+    if let (Sharing::Copied(reason), DType::BOOL) = (source.sharing(), source.dtype())
         && options.copies != Copies::Forbidden
         && !options.foresees()
     {

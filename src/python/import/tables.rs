@@ -42,7 +42,7 @@ fn gathered(columns: &[Bound<'_, PyAny>], dtype: DType, options: Options) -> PyR
         options.checks.require(py, &values, dtype)?;
         run_on(py, values.tensor.nbytes(), Device::CPU, || {
             let index = [Index::Ellipsis, position.into()];
-            frame.get_mut()?.slice(&index)?.assign(&values.tensor, values.encoding)
+            frame.get_mut()?.slice(&index)?.assign(&values.tensor, values.encoding())
         })?;
     }
     Ok(Imported::from(frame).copied(REASON))
@@ -125,12 +125,13 @@ pub(super) fn take<'py>(
 
     // A null anywhere can change the data type of the whole, which a first row would not show.
     let needs_values = options.foresees() && has_nulls(&columns()?)?;
-    let mut source =
+    let source =
         array_method::take(table, if needs_values { options.with_values() } else { options })?;
     let float = source.dtype();
     if !is_inexact(float) {
         return Ok(source);
     }
+    let mut has_long_integers = false;
     for column in columns()?.iter().filter(|column| !is_named(column, "float")) {
         let rounds_as = |float: DType| {
             library.call_method1("rounds_as_float", (column, float.lane().bits()))?.is_truthy()
@@ -138,7 +139,7 @@ pub(super) fn take<'py>(
         if rounds_as(DType::F64)? {
             return Err(lost_digits(format_args!("column {}", column.getattr("name")?), float));
         }
-        source.has_long_integers |= options.checks != Checks::Nothing && rounds_as(DType::F32)?;
+        has_long_integers |= options.checks != Checks::Nothing && rounds_as(DType::F32)?;
         let has_nulls = ask("has_nulls", column)?.is_truthy()?;
         let present = if has_nulls { ask("present", column)? } else { column.clone() };
         let Ok(exact) = array_method::take(&present, Options::default()) else { continue };
@@ -149,8 +150,8 @@ pub(super) fn take<'py>(
                 )));
             }
             Some(value) => return Err(lost_digits(value, float)),
-            None => source.has_long_integers |= options.checks.finds_long_integers(py, &exact)?,
+            None => has_long_integers |= options.checks.finds_long_integers(py, &exact)?,
         }
     }
-    Ok(source)
+    Ok(source.with_long_integers(has_long_integers))
 }

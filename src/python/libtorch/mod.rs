@@ -69,13 +69,15 @@ unsafe fn function<F: Copy>(library: &'static Library, name: &CStr) -> Option<F>
     unsafe { library.get::<F>(name) }.ok().map(|symbol| *symbol)
 }
 
-/// Whether anything on this thread may be recording the uses of tensors. Through Python, these three
+/// Whether anything on this thread may be recording the uses of tensors. Through Python, these
 /// questions are a sixth of an import.
 pub(super) struct Recorders {
     /// A reference to a `std::shared_ptr`, which starts with its pointer.
     tracing_state: unsafe extern "C" fn() -> *const *const c_void,
     dispatch_modes: unsafe extern "C" fn() -> i64,
     has_function_mode: unsafe extern "C" fn() -> bool,
+    /// A reference to a `std::vector`, which starts with its first and its last pointer.
+    transforms: unsafe extern "C" fn() -> *const [*const c_void; 2],
 }
 
 impl Recorders {
@@ -92,6 +94,7 @@ impl Recorders {
                     library,
                     c"_ZN2at4impl27torch_function_mode_enabledEv",
                 )?,
+                transforms: function(library, c"_ZN2at9functorch20getDynamicLayerStackEv")?,
             })
         }
     }
@@ -104,6 +107,14 @@ impl Recorders {
                 && (self.dispatch_modes)() == 0
                 && !(self.has_function_mode)()
         }
+    }
+
+    /// Whether one of `torch.func` is on.
+    #[inline]
+    pub(super) fn has_transform(&self) -> bool {
+        // SAFETY: it gives a reference into this thread's state, which is read at once.
+        let [first, end] = unsafe { *(self.transforms)() };
+        first != end
     }
 }
 
@@ -120,6 +131,8 @@ pub(super) struct Tensors {
     delete: unsafe extern "C" fn(Handle) -> Status,
     is_neg: Getter<bool>,
     is_conj: Getter<bool>,
+    /// A method of `TensorImpl`, which throws nothing.
+    requires_grad: unsafe extern "C" fn(*const c_void) -> bool,
     /// A handle points to a C++ tensor, and the Python object has one straight after its header.
     /// Pointing there saves a quarter of an import, so that is checked once against a real handle.
     has_handle_inside: PyOnce<bool>,
@@ -127,7 +140,7 @@ pub(super) struct Tensors {
 
 impl Tensors {
     fn find(library: &'static Library, module: &Bound<'_, PyAny>) -> Option<Self> {
-        // SAFETY: the fields have the types of these functions, which the stable ABI fixes.
+        // SAFETY: the fields have the types of these functions, which the stable ABI or the name fixes.
         unsafe {
             Some(Self {
                 class: module.getattr("TensorBase").ok()?.cast_into().ok()?.unbind(),
@@ -135,6 +148,7 @@ impl Tensors {
                 delete: function(library, c"aoti_torch_delete_tensor_object")?,
                 is_neg: function(library, c"torch_is_neg")?,
                 is_conj: function(library, c"torch_is_conj")?,
+                requires_grad: function(library, c"_ZNK3c1010TensorImpl13requires_gradEv")?,
                 has_handle_inside: PyOnce::new(),
             })
         }
@@ -159,6 +173,13 @@ impl Tensors {
             }
         };
         self.has_handle_inside.get_or_init(tensor.py(), is_like_a_real_one).then_some(inside)
+    }
+
+    #[inline]
+    pub(super) fn requires_grad(&self, tensor: &Bound<'_, PyAny>) -> Option<bool> {
+        let handle = self.borrow_handle(tensor)?;
+        // SAFETY: a valid handle points to the pointer to its `TensorImpl`, which is only read.
+        Some(unsafe { (self.requires_grad)(handle.cast::<*const c_void>().read()) })
     }
 
     /// torch logs a failure, so this is for a tensor that is known to have ordinary storage.

@@ -105,7 +105,7 @@ pub(super) fn concat<'py>(
     stream: Argument<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let plan: Plan = |sources, axis| {
-        Join::concat(sources.iter().map(|part| (&part.tensor, part.encoding)), axis)
+        Join::concat(sources.iter().map(|part| (&part.tensor, part.encoding())), axis)
     };
     with_operation_name("concat", || {
         on_stream(stream, || {
@@ -125,8 +125,9 @@ pub(super) fn stack<'py>(
     out: Argument<'_, 'py>,
     stream: Argument<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let plan: Plan =
-        |sources, axis| Join::stack(sources.iter().map(|part| (&part.tensor, part.encoding)), axis);
+    let plan: Plan = |sources, axis| {
+        Join::stack(sources.iter().map(|part| (&part.tensor, part.encoding())), axis)
+    };
     with_operation_name("stack", || {
         on_stream(stream, || {
             join(plan, tensors, axis, arguments::request(dtype, device, None)?, out)

@@ -7,7 +7,7 @@ use pyo3::types::{PyDict, PyTuple};
 use super::conversion::{Conversion, Keywords};
 use crate::handover::Writes;
 use crate::python::casts::is_inexact;
-use crate::python::frameworks::{ArrayType, Framework, Habit, NumPy};
+use crate::python::frameworks::{ArrayType, Framework, Habit, NUMPY};
 use crate::python::protocols::numpy::Api;
 use crate::python::tree::{Flatten, Rules, is_surely_numeric};
 use crate::python::values::arguments::Argument;
@@ -140,11 +140,11 @@ impl<'a, 'py> Plain<'a, 'py> {
         let (py, copy) = (arguments.py(), self.copy);
         let (mut leaves, outline) = Flatten::run(arguments, self.of_arguments, "wrap", "")?;
         let mut crossing = Crossing::new(Some(self.target), None, None)?;
-        let rank = |it: &dyn Framework| match it.is(&NumPy) {
+        let rank = |it: &dyn Framework| match it.is(&NUMPY) {
             true => 0,
             false => 2 - u8::from(it.is(&*crossing.0.target)),
         };
-        let mut caller: &dyn Framework = &NumPy;
+        let mut caller: &dyn Framework = &NUMPY;
         for leaf in &leaves {
             let kind = ArrayType::of(leaf)?;
             let Some(own) = kind.framework.filter(|_| is_surely_numeric(leaf, kind)) else {

@@ -9,7 +9,9 @@ use crate::cuda::Buffer;
 use crate::handover::{Imported, Sharing, Writes};
 use crate::py_once::intern;
 use crate::python::casts::{Checks, lost_digits};
-use crate::python::frameworks::{ArrayType, Dlbridge, Export, FrameworkRef, Route, catalogue};
+use crate::python::frameworks::{
+    ArrayType, DLBRIDGE, Export, Framework, FrameworkRef, Route, catalogue,
+};
 use crate::python::protocols::{Copies, Options, Purpose, capsule};
 use crate::python::values::arguments::{self, Argument};
 use crate::python::values::devices;
@@ -100,11 +102,14 @@ impl Conversion {
 
     /// A copy or a cast within one framework stays where `x` has been put.
     #[inline]
-    fn example_for<'a, 'py>(&'a self, x: &'a Bound<'py, PyAny>) -> Argument<'a, 'py> {
+    fn example_for<'a, 'py>(
+        &'a self,
+        x: &'a Bound<'py, PyAny>,
+        target: &dyn Framework,
+    ) -> Argument<'a, 'py> {
         let is_own =
-            || ArrayType::of(x).is_ok_and(|it| it.framework.is_some_and(|it| it.is(&*self.target)));
-        let stays =
-            || self.request.device.is_none() && is_own() && self.target.is_placed_for_good(x);
+            || ArrayType::of(x).is_ok_and(|it| it.framework.is_some_and(|it| it.is(target)));
+        let stays = || self.request.device.is_none() && is_own() && target.is_placed_for_good(x);
         self.like(x.py()).or_else(|| stays().then_some(x))
     }
 
@@ -112,18 +117,16 @@ impl Conversion {
     #[inline(always)]
     pub(super) fn is_met_by(&self, x: &Bound<'_, PyAny>, dtype: Option<DType>) -> PyResult<bool> {
         let kind = ArrayType::of(x)?;
-        let own = kind.framework.filter(|framework| framework.is_target());
-        let is_of_target = match (own, self.target.entrance()) {
+        let is_of_target = match kind.target {
             _ if self.request.copy == CopyMode::Always => false,
-            (Some(own), _) => {
+            Some(own) => {
                 own.is(&*self.target)
                     && !matches!(kind.route, Some(Route::Refused { is_opaque: false, .. }))
                     && own.is_like_export(x, self.like(x.py()))?
             }
-            (None, Some(wanted)) => {
-                FrameworkRef::like(x, kind)?.is_some_and(|own| own.entrance() == Some(wanted))
-            }
-            (None, None) => false,
+            None if self.target.entrance().is_none() => false,
+            None => FrameworkRef::like(x, kind)?
+                .is_some_and(|own| own.entrance() == self.target.entrance()),
         };
         Ok(is_of_target
             && dtype.is_none_or(|dtype| dtype_of(x) == Some(dtype) && !is_weakly_typed(x))
@@ -186,12 +189,12 @@ impl Conversion {
             request =
                 deliver::beside(&*self.target, ArrayType::of(like)?.device_of(like)?, request);
         }
-        let is_untyped = source.sharing == Sharing::Copied(Imported::PLAIN_NUMBERS);
+        let is_untyped = source.sharing() == Sharing::Copied(Imported::PLAIN_NUMBERS);
         if self.checks == Checks::Nothing && !(is_untyped && dtype.is_none()) {
             return Ok((request, Checks::Nothing));
         }
         let narrowed = deliver::narrowed(py, &*self.target, source, request, self.like(py));
-        if let Some(float) = narrowed.filter(|_| source.has_long_integers) {
+        if let Some(float) = narrowed.filter(|_| source.notes().has_long_integers) {
             return Err(lost_digits("an integer among them", float));
         }
         Ok((Request { dtype: narrowed.or(dtype), ..request }, Checks::Range))
@@ -202,16 +205,18 @@ impl Conversion {
         self.checks = if narrow { Checks::Range } else { Checks::Nothing };
     }
 
-    /// Decides how the target gets `source` as `dtype`, and checks that cast.
+    /// Decides how the `target`, [specialized](FrameworkRef::specialized), gets `source` as `dtype`, and
+    /// checks that cast.
     #[inline(always)]
-    pub(super) fn plan(
+    pub(super) fn plan<'a>(
         &self,
         py: Python<'_>,
+        target: &'a dyn Framework,
         source: &Imported,
         dtype: Option<DType>,
-    ) -> PyResult<Plan<'_>> {
+    ) -> PyResult<Plan<'a>> {
         let (request, checks) = self.request_for(py, source, dtype)?;
-        let decision = self.target.decide(py, source, request)?;
+        let decision = target.decide(py, source, request)?;
         checks.require(py, source, decision.dtype())?;
         Ok(Plan { request, decision })
     }
@@ -221,14 +226,22 @@ impl Conversion {
     pub(super) fn deliver<'py>(
         &self,
         x: &Bound<'py, PyAny>,
+        target: &dyn Framework,
         source: Imported,
         Plan { request, decision }: Plan<'_>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = x.py();
-        if self.target.is(&Dlbridge) {
+        if target.is(&DLBRIDGE) {
             return Ok(Bound::new(py, imported(x, source, request)?)?.into_any());
         }
-        deliver::as_decided(py, &self.target, decision, source, request, self.example_for(x))
+        deliver::as_decided(
+            py,
+            (&self.target, target),
+            decision,
+            source,
+            request,
+            self.example_for(x, target),
+        )
     }
 
     /// Gives the target the copy that a plan with [traffic](Plan::traffic_on_host) has led to.
@@ -238,7 +251,7 @@ impl Conversion {
         tensor: Tensor,
         Plan { request, .. }: Plan<'_>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, like) = (x.py(), self.example_for(x));
+        let (py, like) = (x.py(), self.example_for(x, &*self.target));
         self.target.export(Export {
             py,
             tensor,
@@ -249,15 +262,20 @@ impl Conversion {
         })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn carry_out<'py>(
         &self,
         x: &Bound<'py, PyAny>,
         source: Imported,
         dtype: Option<DType>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let plan = self.plan(x.py(), &source, dtype)?;
-        self.deliver(x, source, plan)
+        self.target.specialized(
+            #[inline(always)]
+            |target| {
+                let plan = self.plan(x.py(), target, &source, dtype)?;
+                self.deliver(x, target, source, plan)
+            },
+        )
     }
 
     /// Whether `x` would be copied, and why.
@@ -290,7 +308,8 @@ impl Conversion {
         let copies = deliver::try_out(py, &*self.target, &decision, self.like(py))?;
         let is_as_it_was =
             (decision.dtype(), decision.device()) == (source.dtype(), source.tensor.device());
-        match (copies.filter(|_| !decision.copies() && !source.tensor.is_empty()), source.sharing) {
+        match (copies.filter(|_| !decision.copies() && !source.tensor.is_empty()), source.sharing())
+        {
             (Some(reason), _) if request.copy == CopyMode::Never => {
                 Err(copy_required(py, &reason, None))
             }

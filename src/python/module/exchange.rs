@@ -25,7 +25,7 @@ pub(super) fn imported(
     source: Imported,
     request: Request,
 ) -> PyResult<PyTensor> {
-    let (is_borrowed, first) = (source.sharing == Sharing::Borrowed, source.tensor.data_ptr());
+    let (is_borrowed, first) = (source.sharing() == Sharing::Borrowed, source.tensor.data_ptr());
     let tensor = into_plain_tensor(x.py(), source, request)?;
     if is_borrowed && tensor.data_ptr() == first {
         Ok(PyTensor::lent_by(x, tensor, ArrayType::of(x)?.write_notice))
@@ -80,7 +80,7 @@ fn from_dlpack_with_device_or_stream(
     let stream = stream.filter(|_| from.has_streams() || to.has_streams());
     // A producer that works on that very stream, or was given it, has left nothing to order.
     let is_ready = from == to
-        && source.stream.is_some_and(|ours| Some(ours.as_raw().addr() as isize) == number);
+        && source.stream().is_some_and(|ours| Some(ours.as_raw().addr() as isize) == number);
     let result = on_stream(stream, || imported(x, source, request))?;
     if number.is_some() && !is_ready {
         order_export(x.py(), result.tensor(), number)?;

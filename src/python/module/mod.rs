@@ -141,7 +141,7 @@ fn compare(
     let options = Options { purpose: Purpose::Compare, ..Options::default() };
     let take = |side| transport::reachable(a.py(), import::array_like(side, options)?);
     let sources = [take(a)?, take(b)?];
-    let sides = sources.each_ref().map(|source| (&source.tensor, source.encoding));
+    let sides = sources.each_ref().map(|source| (&source.tensor, source.encoding()));
     if !broadcasts && sides[0].0.shape() != sides[1].0.shape() {
         return Ok(false);
     }

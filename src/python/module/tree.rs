@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::conversion::{Conversion, Keywords, Plan, dtype_of};
 use crate::copy::{Encoding, is_for_one_thread, on_each};
 use crate::handover::{Imported, Sharing, Writes};
+use crate::python::frameworks::Framework;
 use crate::python::reserve;
 use crate::python::tree::{Flatten, Outline, Rules};
 use crate::python::values::arguments::{self, Argument};
@@ -22,10 +23,11 @@ struct Elements(Tensor, Encoding);
 
 impl Elements {
     /// `None` if it has no memory that another could have too.
-    fn of(Imported { tensor, encoding, sharing, .. }: &Imported) -> Option<Self> {
+    fn of(source: &Imported) -> Option<Self> {
+        let (tensor, sharing) = (&source.tensor, source.sharing());
         let is_its_own =
             tensor.is_empty() || matches!(sharing, Sharing::Copied(_) | Sharing::Unsure(_));
-        (!is_its_own).then(|| Self(tensor.clone(), *encoding))
+        (!is_its_own).then(|| Self(tensor.clone(), source.encoding()))
     }
 
     fn facts(&self) -> impl Eq + Hash {
@@ -80,7 +82,7 @@ struct Converter<'a, 'py> {
     traffic: usize,
 }
 
-impl<'py> Converter<'_, 'py> {
+impl<'a, 'py> Converter<'a, 'py> {
     /// So that sources which were made only to be copied do not pile up.
     const MOST_TRAFFIC: usize = 16 << 20;
 
@@ -105,11 +107,27 @@ impl<'py> Converter<'_, 'py> {
             return Ok(Outcome::Tied(x.clone()));
         }
         let source = conversion.take(x, true)?;
-        let plan = conversion.plan(x.py(), &source, cast_for(source.dtype()))?;
+        let dtype = cast_for(source.dtype());
+        conversion.target.specialized(
+            #[inline(always)]
+            |target| self.give(position, target, source, dtype),
+        )
+    }
+
+    #[inline(always)]
+    fn give(
+        &mut self,
+        position: usize,
+        target: &'a dyn Framework,
+        source: Imported,
+        dtype: Option<DType>,
+    ) -> PyResult<Outcome<'py>> {
+        let (x, conversion) = (&self.leaves[position], self.conversion);
+        let plan = conversion.plan(x.py(), target, &source, dtype)?;
         // One unwritable array in two places, as a model's parameters and their first average, says only
         // that the two are equal. Results that can be written have to be two.
         let can_tie = !plan.decision.needs_new_memory()
-            || conversion.target.target().writes == Writes::AssumesNone
+            || target.target().writes == Writes::AssumesNone
             || source.tensor.why_unwritable().is_none();
         if let Some(elements) = Elements::of(&source).filter(|_| can_tie) {
             self.seen.try_reserve(1).map_err(|_| PyMemoryError::new_err(()))?;
@@ -124,7 +142,7 @@ impl<'py> Converter<'_, 'py> {
                 try_push(&mut self.waiting, Waiting { position, source, plan, can_tie })?;
                 Ok(Outcome::Absent)
             }
-            None => Ok(outcome(conversion.deliver(x, source, plan)?, can_tie)),
+            None => Ok(outcome(conversion.deliver(x, target, source, plan)?, can_tie)),
         }
     }
 

@@ -66,7 +66,7 @@ pub(crate) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Impo
 
 #[inline]
 fn source_of((tensor, is_copied): (Tensor, bool), stream: Option<Stream>) -> Imported {
-    let source = Imported { stream, ..tensor.into() };
+    let source = Imported::from(tensor).with_stream(stream);
     if is_copied { source.copied(PRODUCER_COPIES) } else { source }
 }
 

@@ -137,7 +137,7 @@ impl ExchangeApi {
             _ if device.is_host_accessible() => None,
             _ => return Ok(None),
         };
-        Ok(Some(Imported { stream, ..source }))
+        Ok(Some(source.with_stream(stream)))
     }
 
     /// The same number for all types that share the table.

@@ -127,7 +127,7 @@ pub(crate) fn take_host<'py>(
             capsule::versioned(object.py(), buffer)?,
         )
     }?;
-    match source.encoding.addresses_of(&source.tensor) {
+    match source.encoding().addresses_of(&source.tensor) {
         Some(used) if !available.contains(&used.start) || !available.contains(&used.end) => {
             Err(malformed("reaches outside its buffer"))
         }
@@ -174,10 +174,8 @@ pub(crate) fn take_cuda<'py>(
         return Err(malformed("points to memory that CUDA does not know"));
     }
     // SAFETY: by the protocol, the object keeps the memory at that address alive.
-    Ok(Imported {
-        stream,
-        ..unsafe { interface.into_imported(data, device, readonly, object.clone()) }?
-    })
+    Ok(unsafe { interface.into_imported(data, device, readonly, object.clone()) }?
+        .with_stream(stream))
 }
 
 /// Version 3. Consumers probe for the attribute, so a tensor that it cannot describe does not have it.

@@ -91,7 +91,7 @@ pub(super) fn unless_copied(
     reason: &'static str,
     again: impl FnOnce() -> PyResult<Imported>,
 ) -> Imported {
-    let is_open = matches!(source.sharing, Sharing::Borrowed | Sharing::Unsure(_))
+    let is_open = matches!(source.sharing(), Sharing::Borrowed | Sharing::Unsure(_))
         && !source.tensor.is_empty();
     // A source that cannot be taken a second time has given its own memory away.
     let differs = || again().is_ok_and(|again| again.tensor.data_ptr() != source.tensor.data_ptr());

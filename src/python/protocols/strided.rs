@@ -53,6 +53,6 @@ impl Strided<'_> {
             unsafe { Tensor::validated(layout, description, || owner::holding(holder.clone())) }?;
         let encoding =
             Encoding { swapped, byte_strided: is_byte_strided.then_some(dtype), ..Encoding::PLAIN };
-        Ok(Imported { encoding, ..tensor.into() })
+        Ok(Imported::from(tensor).with_encoding(encoding))
     }
 }

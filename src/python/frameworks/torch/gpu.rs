@@ -115,7 +115,8 @@ pub(super) fn note_allocation(tensor: &Bound<'_, PyAny>, source: &Imported) -> P
     let storage = torch.untyped_storage.bind(py).call1((tensor,))?;
     note_block(&source.tensor, &storage, storage.len()?)?;
     let is_allocated = torch.storages.as_ref().is_some_and(|it| it.is_from_allocator(&storage));
-    let Some(stream) = source.stream.filter(|_| is_allocated && device.kind() == DeviceKind::Cuda)
+    let Some(stream) =
+        source.stream().filter(|_| is_allocated && device.kind() == DeviceKind::Cuda)
     else {
         return Ok(());
     };

@@ -8,7 +8,7 @@ use std::ops::Range;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use super::tracking::require_no_grad;
+use super::tracking::{require_no_grad, requires_grad};
 use super::{Loaded, bits_for};
 use crate::copy::Encoding;
 use crate::handover::Imported;
@@ -101,14 +101,14 @@ fn take_with(
     };
     // Integers cannot require gradients, and only complex numbers can be conjugated.
     let dtype = source.tensor.dtype();
-    if !dtype.lane().is_integer() && object.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
+    if !dtype.lane().is_integer() && requires_grad(abi, object)? {
         require_no_grad(py, options)?;
     }
     let (conjugated, negated) = match facts {
         Some(facts) => (facts.is_conjugated, facts.is_negated),
         None => (dtype.is_complex() && ask(&torch.is_conj, object)?, ask(&torch.is_neg, object)?),
     };
-    Ok(Imported { encoding: Encoding { conjugated, negated, ..Encoding::PLAIN }, ..source })
+    Ok(source.with_encoding(Encoding { conjugated, negated, ..Encoding::PLAIN }))
 }
 
 /// torch's own export holds the tensor, not its memory, and so dangles after `x.data = y`, `x.set_()`
@@ -249,7 +249,7 @@ fn share_by_export(
     if is_in_buffer || source.tensor.device().is_addressable() {
         require_inside(&source.tensor, addresses)?;
     }
-    Ok(Imported { tensor: owner::also_holding(source.tensor, holder)?, ..source })
+    Ok(source.map(|tensor| owner::also_holding(tensor, holder))?)
 }
 
 /// How many bytes into its storage a tensor's shape and strides put its last element.
@@ -369,9 +369,9 @@ fn take_refused(
                 return Err(refusal(OUTSIDE_STORAGE));
             }
             None if says("is_conj")? => {
-                let mut source = take_instead(object.call_method0("conj")?)?;
-                source.encoding.conjugated = true;
-                return Ok(source);
+                let source = take_instead(object.call_method0("conj")?)?;
+                let encoding = Encoding { conjugated: true, ..source.encoding() };
+                return Ok(source.with_encoding(encoding));
             }
             None => {
                 let named = object.getattr("dtype")?;
@@ -382,8 +382,7 @@ fn take_refused(
                 };
                 if let Some(bits) = bits_for(exchange.map(|(api, _)| api), dtype) {
                     let bits = object.call_method1("view", (torch.getattr(bits.to_string())?,))?;
-                    let source = take_instead(bits)?;
-                    return Ok(Imported { tensor: source.tensor.view(dtype)?, ..source });
+                    return Ok(take_instead(bits)?.map(|bits| bits.view(dtype))?);
                 }
                 if is("is_cpu") || is("is_cuda") || kind.is_customised {
                     return Err(without_backtrace(object.py(), error));

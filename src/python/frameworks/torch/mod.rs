@@ -7,9 +7,9 @@ mod tracking;
 use std::borrow::Cow;
 
 use pyo3::prelude::*;
-use tracking::Tracking;
+use tracking::{Tracking, requires_grad};
 
-use super::{ArrayType, Export, Framework, Ordering, Route, has_device, require_dtype_on};
+use super::{ArrayType, Export, Framework, Ordering, Route, decide, has_device, require_dtype_on};
 use crate::DeviceKind::{Cpu, Cuda, Extension, Maia, Metal, OneApi, Rocm};
 use crate::cuda::Stream;
 use crate::handover::{Imported, Writes};
@@ -20,8 +20,8 @@ use crate::python::object::WriteNotice;
 use crate::python::protocols::exchange::ExchangeApi;
 use crate::python::protocols::{Options, capsule};
 use crate::python::values::arguments::Argument;
+use crate::python::values::devices;
 use crate::python::values::errors::refusal;
-use crate::python::values::{devices, typestr};
 use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Request, Strides, Target};
 
 static ROUTES: [(&str, Route); 4] = [
@@ -31,7 +31,8 @@ static ROUTES: [(&str, Route); 4] = [
     ("FakeTensor", Route::opaque("a fake tensor", "pass one that has data")),
 ];
 
-static TARGET: Target = target("torch", &[Cpu, Cuda, Rocm, OneApi, Metal, Maia, Extension]);
+pub(super) static TORCH: Torch =
+    Torch(target("torch", &[Cpu, Cuda, Rocm, OneApi, Metal, Maia, Extension]));
 static WITHOUT_CUDA: Target = target("torch without CUDA", &[Cpu]);
 static WITHOUT_DEVICE: Target = target("this torch", &[Cpu]);
 
@@ -50,11 +51,36 @@ const fn target(name: &'static str, devices: &'static [DeviceKind]) -> Target {
     }
 }
 
-pub(super) struct Torch;
+pub(super) struct Torch(Target);
+
+impl Torch {
+    /// The target that stands for the installed torch, if that lacks the device of `decision`.
+    #[cold]
+    fn without_device(
+        &self,
+        py: Python<'_>,
+        source: &Imported,
+        decision: Decision<'_>,
+    ) -> PyResult<Option<&'static Target>> {
+        let (from, to) = (source.tensor.device(), decision.device());
+        if from == Device::PINNED || decision.memory() == Device::PINNED {
+            gpu::start(py);
+        }
+        if to.is_reachable() {
+            let is_lacking = to.kind() == Cuda && !gpu::is_built_with_cuda(py)?;
+            return Ok(is_lacking.then_some(&WITHOUT_CUDA));
+        }
+        // A request for a device that it lacks is refused when the copy is made.
+        if to == from && !has_device(py, self, to, DType::U8)? {
+            return Ok(Some(&WITHOUT_DEVICE));
+        }
+        require_dtype_on(py, self, &decision).map(|()| None)
+    }
+}
 
 impl Framework for Torch {
     fn target(&self) -> &Target {
-        &TARGET
+        &self.0
     }
 
     fn routes(&self) -> &[(&'static str, Route)] {
@@ -79,35 +105,25 @@ impl Framework for Torch {
     }
 
     /// Refuses a data type that the installed torch is too old to have, and keeps a build for the CPU there.
+    #[inline(always)]
     fn decide(
         &self,
         py: Python<'_>,
         source: &Imported,
         request: Request,
     ) -> PyResult<Decision<'_>> {
-        let decision = Decision::new(&TARGET, source, request)?;
-        let dtype = decision.dtype();
-        if !is_in_every_version(dtype) && !py.import("torch")?.hasattr(dtype.to_string())? {
-            return Err(refusal(format!(
-                "this version of torch cannot hold {dtype}; cast to a type that it has, as convert does with dtype="
-            )));
+        let decision = Decision::new(&self.0, source, request)?;
+        let devices = [source.tensor.device(), decision.memory(), decision.device()];
+        if !is_in_every_version(decision.dtype()) {
+            require_dtype(py, decision.dtype())?;
         }
-        if source.tensor.device() == Device::PINNED || decision.memory() == Device::PINNED {
-            gpu::start(py);
+        if devices.into_iter().all(|device| device == Device::CPU) {
+            return Ok(decision);
         }
-        if decision.device().kind() == Cuda && !gpu::is_built_with_cuda(py)? {
-            return Ok(Decision::new(&WITHOUT_CUDA, source, request)?);
+        match self.without_device(py, source, decision)? {
+            Some(target) => decide(target, source, request),
+            None => Ok(decision),
         }
-        if !decision.device().is_reachable() {
-            // A request for a device that it lacks is refused when the copy is made.
-            if decision.device() == source.tensor.device()
-                && !has_device(py, self, decision.device(), DType::U8)?
-            {
-                return Ok(Decision::new(&WITHOUT_DEVICE, source, request)?);
-            }
-            require_dtype_on(py, self, &decision)?;
-        }
-        Ok(decision)
     }
 
     /// Any dense tensor is, also one that has no memory, as under a transform.
@@ -167,7 +183,7 @@ impl Framework for Torch {
     fn is_tracked(&self, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
         let (py, torch) = (tensor.py(), Loaded::get(tensor.py())?);
         Ok(!torch.is_plain(tensor)
-            || tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+            || requires_grad(torch.abi, tensor)?
                 && torch.is_grad_enabled.bind(py).call0()?.is_truthy()?)
     }
 
@@ -234,8 +250,8 @@ struct Loaded {
 impl Loaded {
     #[inline(always)]
     fn get(py: Python<'_>) -> PyResult<&'static Self> {
-        static TORCH: PyOnce<Loaded> = PyOnce::new();
-        TORCH.get_or_try_init(py, || Self::load(py))
+        static LOADED: PyOnce<Loaded> = PyOnce::new();
+        LOADED.get_or_try_init(py, || Self::load(py))
     }
 
     #[inline]
@@ -276,10 +292,20 @@ impl Loaded {
     }
 }
 
+#[cold]
+fn require_dtype(py: Python<'_>, dtype: DType) -> PyResult<()> {
+    if py.import("torch")?.hasattr(dtype.to_string())? {
+        return Ok(());
+    }
+    Err(refusal(format!(
+        "this version of torch cannot hold {dtype}; cast to a type that it has, as convert does with dtype="
+    )))
+}
+
+#[inline]
 fn is_in_every_version(dtype: DType) -> bool {
-    dtype == DType::BF16
-        || typestr::format_of(dtype).is_some()
-            && !matches!(dtype, DType::U16 | DType::U32 | DType::U64)
+    let dtypes: &[DType] = dtypes![F32 F64 F16 BF16 BOOL I8 I16 I32 I64 U8 COMPLEX64 COMPLEX128];
+    dtypes.contains(&dtype)
 }
 
 /// The integers as which `dtype` is exchanged, if torch holds it but not in DLPack. That is so for fp8 in a

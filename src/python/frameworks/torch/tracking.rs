@@ -6,9 +6,15 @@ use pyo3::types::PyDict;
 
 use super::Loaded;
 use crate::py_once::intern;
-use crate::python::libtorch::{LibTorch, Recorders};
+use crate::python::libtorch::{LibTorch, Recorders, Tensors};
 use crate::python::protocols::{Options, Purpose};
 use crate::python::values::errors::refusal;
+
+#[inline]
+pub(super) fn requires_grad(abi: Option<&Tensors>, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let ask = || tensor.getattr(intern!(tensor.py(), "requires_grad"))?.is_truthy();
+    abi.and_then(|abi| abi.requires_grad(tensor)).map_or_else(ask, Ok)
+}
 
 /// Autograd records nothing while grad mode is off, so nothing is lost by leaving torch then.
 pub(super) fn require_no_grad(py: Python<'_>, options: Options) -> PyResult<()> {
@@ -31,8 +37,6 @@ pub(super) struct Tracking {
     is_jit_tracing: Option<Py<PyAny>>,
     /// `make_fx` and what is built on it have a dispatch mode or a function mode on.
     has_modes: Vec<Py<PyAny>>,
-    /// The transforms of `torch.func` that are on, or `None`.
-    transforms: Option<Py<PyAny>>,
 }
 
 impl Tracking {
@@ -44,11 +48,6 @@ impl Tracking {
             recorders: LibTorch::get(torch.py()).and_then(|library| library.recorders.as_ref()),
             is_jit_tracing: function("_is_tracing"),
             has_modes: MODES.into_iter().filter_map(function).collect(),
-            transforms: (inner
-                .getattr("_functorch")
-                .and_then(|it| it.getattr("get_interpreter_stack")))
-            .ok()
-            .map(Bound::unbind),
         })
     }
 
@@ -60,12 +59,8 @@ impl Tracking {
 
     /// Whether it is known that no trace, mode or transform is on.
     pub(super) fn is_idle(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.recorders.is_some_and(Recorders::are_absent)
-            && !self.may_be_dual(py)?
-            && self
-                .transforms
-                .as_ref()
-                .map_or(Ok(false), |ask| ask.call0(py).map(|it| it.is_none(py)))?)
+        let is_quiet = self.recorders.is_some_and(|it| it.are_absent() && !it.has_transform());
+        Ok(is_quiet && !self.may_be_dual(py)?)
     }
 
     /// Refuses a tensor that has a tangent, or whose values a trace would take for constants.

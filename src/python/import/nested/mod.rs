@@ -52,5 +52,5 @@ pub(super) fn from_values(object: &Bound<'_, PyAny>, options: Options) -> PyResu
     reader.keeps = false;
     reader.read(object, &mut outline, &mut |leaf| writer.take(leaf))?;
     writer.flush()?;
-    Ok(Imported { has_long_integers: writer.has_long_integers, ..whole.into() }.copied(reason))
+    Ok(Imported::from(whole).with_long_integers(writer.has_long_integers).copied(reason))
 }

@@ -165,19 +165,19 @@ impl<'py> Writer<'py> {
         {
             return Err(lost_digits(value, dtype));
         }
-        self.has_long_integers |= array.has_long_integers
+        self.has_long_integers |= array.notes().has_long_integers
             || self.rules.keeps_digits && self.rules.checks.finds_long_integers(self.py, &array)?;
         self.flush().and_then(|()| self.write(array))
     }
 
     fn write(&mut self, source: Imported) -> PyResult<()> {
         let (start, result, sources) = (self.written, &self.result, [source]);
-        let Imported { tensor, encoding, .. } = &sources[0];
+        let (tensor, encoding) = (&sources[0].tensor, sources[0].encoding());
         self.written += tensor.len();
         let bytes = tensor.len().saturating_mul(self.result.dtype().size());
         write_part_from(self.py, result, bytes, &sources, || {
             // SAFETY: the result is new, so nothing else has it, and no source lies in it.
-            unsafe { result.assume_exclusive()?.place(start, tensor, *encoding) }
+            unsafe { result.assume_exclusive()?.place(start, tensor, encoding) }
         })
     }
 
