@@ -108,9 +108,9 @@ class Call:
         return arguments["args"], arguments["kwargs"]
 
     def take_in(self, x: Any, position: int, copy: bool | None, gpu: str | None = None) -> Any:
-        inside = self.function.inside
+        inside, is_compiled = self.function.inside, self.function.is_compiled
         try:
-            return inside.usable(_give(x, inside.target, copy=copy, device=gpu))
+            return inside.usable(_give(x, inside.target, None, copy, gpu, is_compiled))
         except Exception as error:
             name_place(error, "wrap", self.path(position))
             raise

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ._arrays import Arrays, is_array
 from ._containers import split
-from ._inside import Inside
+from ._inside import Evaluator, Inside
 from ._native import framework_of
 from ._operator import Forward
 from ._state import Cell, Journal, find_cells
@@ -23,6 +23,7 @@ class Plain(NamedTuple):
     copy: bool | None
     may_write: bool
     has_new_results: bool
+    is_compiled: bool
     is_array: Callable[[Any], bool]
     is_result: Callable[[Any], bool]
     split: Callable[[Any], Any]
@@ -55,7 +56,7 @@ class Function:
         self.name = target if isinstance(target, str) else target.__name__.partition(".")[0]
         # The modules that it has been seen to run, by id.
         self.modules: weakref.WeakValueDictionary[int, Any] | None = None
-        self.compiled: dict[Hashable, Callable[..., Any]] = {}
+        self.compiled: dict[Hashable, Evaluator] = {}
 
     @functools.cached_property
     def inside(self) -> Inside:
@@ -70,7 +71,8 @@ class Function:
         may_write = not (inside.is_immutable or is_native)
         detached = None if type(inside).detached is Inside.detached else inside.detached
         helpers = is_array, functools.partial(_is_result, inside), split, detached, _apart
-        return Plain(self.fn, self.target, self.copy, may_write, is_native, *helpers)
+        facts = may_write, is_native, self.is_compiled
+        return Plain(self.fn, self.target, self.copy, *facts, *helpers)
 
     def is_result(self, x: Any) -> bool:
         return _is_result(self.inside, x)

@@ -15,6 +15,8 @@ Flat = Callable[[Arrays], Arrays]
 # From the gradients of some results, by position, to one for each input. None stands for zeros. For
 # complex numbers both are the conjugates of JAX's, as torch and TensorFlow have them.
 Pullback = Callable[[dict[int, Any]], Arrays]
+# From arrays in containers to results, perhaps their pullback, and what depends only on shapes.
+Evaluator = Callable[..., tuple[Arrays, Pullback | None, Any]]
 
 # How many elements of a result are compared when the function has run again.
 _SAMPLE = 4096
@@ -75,12 +77,8 @@ class Inside:
         """Whether `fn` is compiled and pure, so that its derivatives should be compiled too."""
         return False
 
-    def compile(self, work: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
-        """`work` gives arrays and pullbacks, and then anything that depends only on shapes."""
+    def compile(self, work: Evaluator) -> Evaluator:
         raise NotImplementedError
-
-    def pull(self, pullback: Pullback, seeds: dict[int, Any], is_compiled: bool) -> Arrays:
-        return pullback(seeds)
 
     def global_cells(self) -> Iterable[Cell]:
         return ()

@@ -8,7 +8,7 @@ from ._arrays import Arrays, Spec, is_inexact
 from ._call import Call, Form
 from ._derive import Evaluation, Samples
 from ._errors import name_place
-from ._inside import sample_step
+from ._inside import Evaluator, sample_step
 from ._native import Tensor, _give, _gpu_of, allclose, asarray, explain, framework_of, zeros
 from ._op import Derivative, Op, Vjp
 from ._records import Record, issue, redeem
@@ -84,9 +84,7 @@ def _with_inputs(
     return call.run_with(inputs, copy, work)
 
 
-def _evaluator(
-    op: Op, expected: tuple[int, ...], journal: Journal
-) -> tuple[Callable[..., Any], bool]:
+def _evaluator(op: Op, expected: tuple[int, ...], journal: Journal) -> tuple[Evaluator, bool]:
     """A function from inputs, constants and samples to results, a pullback and a form, and whether
     it is compiled."""
     function, layers = op.call.function, op.layers
@@ -94,8 +92,8 @@ def _evaluator(
     def evaluate(call: Call, inputs: Arrays, constants: Arrays, samples: Samples) -> Any:
         evaluation = Evaluation(call, constants, journal, len(layers) + bool(expected))
         if expected:
-            return evaluation.with_pullback(layers, inputs, expected), evaluation.form
-        return (evaluation.results(layers, inputs, samples), None), evaluation.form
+            return *evaluation.with_pullback(layers, inputs, expected), evaluation.form
+        return evaluation.results(layers, inputs, samples), None, evaluation.form
 
     is_worth_it = function.is_compiled and function.returns is None and (layers or expected)
     if not is_worth_it or (structure := op.call.key()) is None:
@@ -118,7 +116,7 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
     journal = Journal(call.cells() if op.has_ticket or op.layers else ())
     evaluate, is_compiled = _evaluator(op, expected, journal)
     work = functools.partial(evaluate, inputs, constants, {})
-    (results, pullback), form = function.watched(journal, work) if op.has_ticket else work()
+    results, pullback, form = function.watched(journal, work) if op.has_ticket else work()
     if op.layers or is_compiled:
         call.require_no_opaque(form)
     call.form = form if call.form is None else call.form._replace(untracked=form.untracked)
@@ -158,9 +156,10 @@ def _by_pullback(op: Op, record: Record, operands: Sequence[Any]) -> Arrays | No
     if not positions.keys() >= set(layer.inputs):
         return None
     given = operands[1 + layer.count :]
-    seeds = [inside.usable(_give(x, inside.target, copy=op.call.function.copy)) for x in given]
+    copy, is_compiled = op.call.function.copy, record.is_compiled
+    seeds = [inside.usable(_give(x, inside.target, None, copy, None, is_compiled)) for x in given]
     by_result = dict(zip(layer.results, seeds, strict=True))
-    pull = functools.partial(inside.pull, record.pullback, by_result, record.is_compiled)
+    pull = functools.partial(record.pullback, by_result)
     found = inside.call_on(gpu, pull) if (gpu := _gpu_of(seeds)) else pull()
     gradients = [
         inside.zeros(record.inputs[at], seeds[0])
@@ -168,7 +167,7 @@ def _by_pullback(op: Op, record: Record, operands: Sequence[Any]) -> Arrays | No
         else inside.detached(found[at])
         for at in map(positions.__getitem__, layer.inputs)
     ]
-    return _Unshared(gradients) if record.is_compiled else gradients
+    return _Unshared(gradients) if is_compiled else gradients
 
 
 def _run_again(op: Op, record: Record, inputs: Arrays, constants: Arrays) -> Arrays:
@@ -179,7 +178,7 @@ def _run_again(op: Op, record: Record, inputs: Arrays, constants: Arrays) -> Arr
     journal = Journal([*op.call.cells(), *(cell for cell, _ in earlier)])
     try:
         restore(earlier)
-        (results, _), _ = _evaluator(op, (), journal)[0](inputs, constants, samples)
+        results = _evaluator(op, (), journal)[0](inputs, constants, samples)[0]
         if journal:
             inside.wait_for(results)
     finally:

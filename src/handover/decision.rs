@@ -41,8 +41,8 @@ enum Disagreement {
 pub struct Decision<'a> {
     target: &'a Target,
     reason: Option<Reason>,
-    /// Whether even the strides of axes that are never stepped along have to be the usual ones.
-    is_strict: bool,
+    /// Whether row-major order was asked for.
+    contiguous: bool,
     sharing: Sharing,
     dtype: DType,
     /// The label under which the target gets the tensor.
@@ -87,7 +87,7 @@ impl Target {
 
     /// Where the target is to find a tensor that is on `from`. If it takes no memory there, that is
     /// the CPU or else the current GPU.
-    #[inline(always)]
+    #[inline]
     fn destination(&self, from: Device, request: Request) -> Result<Device> {
         let requested = request.device;
         let on_gpu = || self.label_for(Device::cuda(0)).map(|_| crate::cuda::current_device());
@@ -104,8 +104,25 @@ impl Target {
         )
     }
 
-    /// Why the target cannot read `source` as it lies in memory, if it cannot.
+    /// Whether `source` is ordinary memory that a default request shares, given that the target has its
+    /// data type and its rank.
+    #[cfg(feature = "extension")]
+    #[inline(always)]
+    pub(crate) fn reads_on_cpu(&self, source: &Imported) -> bool {
+        source.tensor.device() == Device::CPU
+            && source.tensor.block.gpu_uses_if_any().is_none()
+            && self.objection(source, false).is_none()
+            && self.disagreement(source, false).is_none()
+    }
+
+    /// A tensor that is shared. A target that minds strides also minds those of axes that it never steps along.
     #[inline]
+    pub(crate) fn as_it_takes(&self, tensor: Tensor) -> Tensor {
+        if self.strides == Strides::Any { tensor } else { tensor.with_canonical_strides() }
+    }
+
+    /// Why the target cannot read `source` as it lies in memory, if it cannot.
+    #[inline(always)]
     fn objection(&self, source: &Imported, allow_readonly: bool) -> Option<Reason> {
         let (tensor, Notes { encoding, sharing, .. }) = (&source.tensor, source.notes());
         let layout = tensor.layout();
@@ -155,7 +172,6 @@ impl Target {
 }
 
 impl<'a> Decision<'a> {
-    #[inline(always)]
     pub(crate) fn new(target: &'a Target, source: &Imported, request: Request) -> Result<Self> {
         let (rank, from) = (source.tensor.ndim(), source.tensor.device());
         if !target.ranks.contains(&rank) {
@@ -199,9 +215,16 @@ impl<'a> Decision<'a> {
             (_, CopyMode::Always) => Some(Reason::Requested),
             _ => None,
         });
-        let is_strict = target.strides != Strides::Any || request.contiguous;
-        let mut decision =
-            Self { target, reason, is_strict, sharing: source.sharing(), dtype, device, requested };
+        let Request { contiguous, .. } = request;
+        let mut decision = Self {
+            target,
+            reason,
+            contiguous,
+            sharing: source.sharing(),
+            dtype,
+            device,
+            requested,
+        };
         if decision.copies() {
             if request.copy == CopyMode::Never {
                 return Err(Error::copy_required(
@@ -296,10 +319,10 @@ impl<'a> Decision<'a> {
                 encoding,
                 Placement { dtype: self.dtype, device: self.memory(), alignment },
             )?
-        } else if self.is_strict {
+        } else if self.contiguous {
             tensor.with_canonical_strides()
         } else {
-            tensor
+            self.target.as_it_takes(tensor)
         };
         if tensor.device() == self.device || !tensor.device().has_label(self.device) {
             return Ok(tensor);

@@ -37,6 +37,9 @@ pub struct Request {
     /// Shares only if both sides agree on whether the memory can change. The protocols do not ask
     /// for this, as their standards say to share.
     pub(crate) needs_agreement: bool,
+    /// Whether only compiled code gets the result, which may take it in a cheaper form.
+    #[cfg(feature = "extension")]
+    pub(crate) is_for_compiled_code: bool,
     pub(crate) wording: Wording,
 }
 

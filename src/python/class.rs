@@ -2,29 +2,23 @@
 
 use std::ffi::c_int;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{
-    PyBool, PyComplex, PyDict, PyFloat, PyInt, PyIterator, PySlice, PyTuple, PyType,
-};
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyIterator, PySlice, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
 
-use super::borrows::{Access, Borrow};
 use super::frameworks::{FrameworkRef, NUMPY};
 use super::object::PyTensor;
 use super::protocols::exchange::{Exchanged, Table};
-use super::protocols::{Options, arrow, buffer, dlpack, interface};
-use super::values::arguments::{self, Argument, Indices, Positional};
+use super::protocols::{arrow, buffer, dlpack, interface};
+use super::values::arguments::{self, Argument, Positional};
 use super::values::dtype::{PyDType, as_numpys};
 use super::values::elements;
 use super::values::errors::{raise, with_operation_name};
-use super::work::{into_plain_tensor, on_stream, ready_on_stream, run_on, wait, write_from};
-use super::{deliver, import, items, numbers, pickle, sharing, transport};
-use crate::allocate::Placement;
-use crate::copy::Encoding;
-use crate::handover::{Imported, Sharing};
+use super::work::{on_stream, ready_on_stream, run_on, wait};
+use super::{deliver, import, items, numbers, pickle, sharing};
 use crate::layout::PerAxis;
-use crate::{CopyMode, Device, Index, Request, Result, Tensor, TensorMut};
+use crate::{CopyMode, Device, Index, Request, Result, Tensor};
 
 impl Exchanged for PyTensor {
     fn tensor_of(object: Borrowed<'_, '_, PyAny>) -> PyResult<Tensor> {
@@ -33,96 +27,6 @@ impl Exchanged for PyTensor {
 
     fn object_for(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
         Self::object(py, tensor)
-    }
-}
-
-impl PyTensor {
-    /// The result of `operation`, which is a view of this tensor or a copy.
-    #[inline(always)]
-    fn derive(
-        &self,
-        py: Python<'_>,
-        operation: &'static str,
-        body: impl FnOnce() -> PyResult<Tensor>,
-    ) -> PyResult<Self> {
-        with_operation_name(operation, body).map(|tensor| self.view_of(py, tensor))
-    }
-
-    /// The tensor as `request` wants it, shared or copied.
-    #[inline(always)]
-    fn converted(&self, py: Python<'_>, request: Request) -> PyResult<Tensor> {
-        let (tensor, dtype) = (self.tensor(), request.dtype.unwrap_or(self.tensor().dtype()));
-        let is_cast = request.copy == CopyMode::IfNeeded && dtype != tensor.dtype();
-        // There is nothing to decide, and deciding would take longer than a small copy.
-        if (is_cast || request.copy == CopyMode::Always)
-            && tensor.device() == Device::CPU
-            && request.device.is_none()
-        {
-            let bytes = tensor.len().saturating_mul(dtype.size().max(tensor.dtype().size()));
-            return run_on(py, bytes, Device::CPU, || {
-                tensor.duplicate(Encoding::PLAIN, Placement::new(dtype, Device::CPU))
-            });
-        }
-        into_plain_tensor(py, self.tensor().clone().into(), request)
-    }
-
-    /// `view` of the tensor or of a copy, as `copy` allows.
-    #[inline]
-    fn view_or_copy(
-        &self,
-        py: Python<'_>,
-        copy: Option<bool>,
-        view: impl Fn(&Tensor) -> Result<Tensor>,
-    ) -> PyResult<Tensor> {
-        let copied = || self.converted(py, Request::new().copy(CopyMode::Always));
-        match copy {
-            None => self.tensor().view_or_copy(view, copied),
-            Some(false) => Ok(view(self.tensor())?),
-            Some(true) => Ok(view(&copied()?)?),
-        }
-    }
-
-    fn as_number<'py>(
-        &self,
-        kind: Bound<'py, PyType>,
-        operation: &'static str,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        with_operation_name(operation, || {
-            kind.call1((numbers::only(kind.py(), self.tensor(), "index it first")?,))
-        })
-    }
-
-    fn assign(&self, src: &Bound<'_, PyAny>, stream: Argument<'_, '_>) -> PyResult<()> {
-        let options = Options { dtype: Some(self.tensor().dtype()), ..Options::default() };
-        let sources = [transport::reachable(src.py(), import::array_like(src, options)?)?];
-        let (source, encoding, sharing) =
-            (&sources[0].tensor, sources[0].encoding(), sources[0].sharing());
-        let is_number = source.ndim() == 0
-            && source.device() == Device::CPU
-            && matches!(sharing, Sharing::Copied(_))
-            && sources[0].is_plain();
-        on_stream(stream, || {
-            self.write(src.py(), &sources, |tensor| {
-                if is_number { tensor.repeat(source) } else { tensor.assign(source, encoding) }
-            })
-        })
-    }
-
-    /// Runs `write` in order with the GPU's work, and then tells the framework that lent the memory.
-    fn write(
-        &self,
-        py: Python<'_>,
-        sources: &[Imported],
-        write: impl FnOnce(&mut TensorMut<'_>) -> Result<()> + Send,
-    ) -> PyResult<()> {
-        let tensor = self.tensor();
-        let _borrow = Borrow::new(tensor, Access::Assignment)?;
-        write_from(py, tensor, sources, || {
-            // SAFETY: no kernel's argument has this memory. Beyond that, as with every framework's
-            // arrays, not racing is the duty of the Python caller.
-            write(&mut unsafe { tensor.assume_exclusive() }?)
-        })?;
-        self.note_write(py)
     }
 }
 
@@ -213,33 +117,11 @@ impl PyTensor {
     }
 
     fn __getitem__(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
-        self.derive(key.py(), "index", || {
-            // With one entry known to the compiler, the loops over an index fall away.
-            if !key.is_instance_of::<PyTuple>() {
-                return Ok(self.tensor().slice_inline(&[arguments::index_entry(key)?])?);
-            }
-            let mut index = Indices::new();
-            arguments::index(key.cast()?, &mut index)?;
-            Ok(self.tensor().slice(&index)?)
-        })
+        self.indexed(key)
     }
 
     fn __setitem__(&self, key: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        with_operation_name("assignment", || {
-            // A subclass, such as NumPy's `float64`, is an array too.
-            let is_plain = value.is_exact_instance_of::<PyFloat>()
-                || value.is_exact_instance_of::<PyInt>()
-                || value.is_exact_instance_of::<PyBool>();
-            let (py, number) =
-                (key.py(), is_plain.then(|| arguments::number(value)).transpose()?.flatten());
-            match number {
-                Some(number) if items::set_one(self.tensor(), key, number).is_some() => {
-                    self.note_write(py)
-                }
-                Some(number) => self.__getitem__(key)?.write(py, &[], |tensor| tensor.fill(number)),
-                None => self.__getitem__(key)?.assign(value, None),
-            }
-        })
+        with_operation_name("assignment", || self.assign_at(key, value))
     }
 
     fn __delitem__(&self, _key: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -429,23 +311,7 @@ impl PyTensor {
         copy: Option<bool>,
         stream: Argument<'_, '_>,
     ) -> PyResult<Self> {
-        self.derive(dtype.py(), "astype", || {
-            let request =
-                arguments::request(Some(dtype), None, copy.filter(|&it| it || order.is_none()))?;
-            let cast = |this: &Self, contiguous| {
-                ready_on_stream(stream, || {
-                    this.converted(dtype.py(), Request { contiguous, ..request })
-                })
-            };
-            match order.unwrap_or("K") {
-                "K" | "A" => cast(self, false),
-                "C" => cast(self, true),
-                "F" => Ok(cast(&self.transposed(dtype.py())?, true)?.transposed()),
-                order => Err(raise::<PyValueError>(format!(
-                    "there is no order {order:?}; pass \"C\", \"F\", \"A\" or \"K\""
-                ))),
-            }
-        })
+        self.derive(dtype.py(), "astype", || self.cast(dtype, order, copy, stream))
     }
 
     #[doc = include_str!(env!("DOC_Tensor_to"))]

@@ -29,7 +29,18 @@ pub(super) fn beside(target: &dyn Framework, device: Option<Device>, request: Re
     }
 }
 
+/// Whether `request` plainly leaves `imported` as it is. Deciding would be a fifth of such a conversion.
+#[inline]
+pub(super) fn is_as_wanted(target: &dyn Framework, imported: &Imported, request: &Request) -> bool {
+    let Request { dtype, device, copy, contiguous, .. } = *request;
+    dtype.is_none_or(|dtype| dtype == imported.dtype())
+        && device.is_none_or(|device| device == Device::CPU)
+        && (copy, contiguous) == (CopyMode::IfNeeded, false)
+        && target.surely_shares(imported)
+}
+
 /// The target's own object for `imported`. `like` is the array or module that the caller pointed at.
+#[inline]
 pub(super) fn convert<'py>(
     py: Python<'py>,
     target: &FrameworkRef,
@@ -37,26 +48,16 @@ pub(super) fn convert<'py>(
     request: Request,
     like: Argument<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    target.specialized(
-        #[inline(always)]
-        |known| {
-            as_decided(
-                py,
-                (target, known),
-                known.decide(py, &imported, request)?,
-                imported,
-                request,
-                like,
-            )
-        },
-    )
+    if is_as_wanted(&**target, &imported, &request) {
+        return target.share(py, imported.tensor);
+    }
+    as_decided(py, target, target.decide(py, &imported, request)?, imported, request, like)
 }
 
-/// The rest of [`convert`], with the target also as it is [specialized](FrameworkRef::specialized).
-#[inline(always)]
+/// The rest of [`convert`].
 pub(super) fn as_decided<'py>(
     py: Python<'py>,
-    (shared, target): (&FrameworkRef, &dyn Framework),
+    target: &FrameworkRef,
     decision: Decision<'_>,
     imported: Imported,
     request: Request,
@@ -65,9 +66,9 @@ pub(super) fn as_decided<'py>(
     let is_immutable = imported.sharing() == Sharing::Immutable;
     let is_from_host = imported.tensor.device().is_host_accessible();
     let tensor = if decision.device() == Device::CPU {
-        for_unknown_streams(py, target, carry_out(py, decision, imported)?)?
+        for_unknown_streams(py, &**target, carry_out(py, decision, imported)?)?
     } else {
-        match in_stream_order(py, shared, decision, imported, like)? {
+        match in_stream_order(py, target, decision, imported, like)? {
             Ready::Tensor(tensor) => tensor,
             Ready::Array(array) => return Ok(array),
         }

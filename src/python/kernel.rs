@@ -8,10 +8,8 @@ use super::casts::Checks;
 use super::frameworks::streams::StreamSource;
 use super::frameworks::{ArrayType, DLBRIDGE, FrameworkRef};
 use super::object::PyTensor;
-use super::protocols::numpy::Api;
 use super::protocols::{Copies, Options};
 use super::values::errors::{COPY_REQUIRED, NOT_IN_PLACE};
-use super::values::typestr;
 use super::work::{into_plain_tensor, order_export, run_on, wait};
 use super::{deliver, import, rust_numpy};
 use crate::allocate::Placement;
@@ -224,24 +222,20 @@ pub(super) fn reply<'py>(
     stream: Option<Stream>,
 ) -> PyResult<Bound<'py, PyAny>> {
     stream.map_or(Ok(()), |stream| tensor.record_stream(stream))?;
-    // NumPy takes any layout and minds no other user, so there is nothing to decide.
-    if let Some(numpy) = Api::of_exact_array(like)
-        && (tensor.device(), device.unwrap_or(Device::CPU)) == (Device::CPU, Device::CPU)
-        && tensor.uses_if_any().is_none()
-        && tensor.ndim() <= numpy.max_rank
-        && typestr::format_of(tensor.dtype()).is_some()
-    {
-        return numpy.array_over(like.py(), tensor, |tensor| PyTensor::object(like.py(), tensor));
-    }
     let target = FrameworkRef::like(like, kind)?.unwrap_or(FrameworkRef::BuiltIn(&DLBRIDGE));
     let request = Request { needs_agreement: true, ..Request::new() };
-    let mut request = deliver::beside(&*target, device, request);
+    let (mut request, source) =
+        (deliver::beside(&*target, device, request), Imported::from(tensor));
+    // What can be shared as another's memory can be so whoever has it.
+    if deliver::is_as_wanted(&*target, &source, &request) {
+        return target.share(like.py(), source.tensor);
+    }
     let sharing = match target.target().writes {
-        _ if !tensor.block.is_lent() => Sharing::Result,
-        Writes::AssumesNone if is_part_of(&tensor, like) => Sharing::Frozen,
+        _ if !source.tensor.block.is_lent() => Sharing::Result,
+        Writes::AssumesNone if is_part_of(&source.tensor, like) => Sharing::Frozen,
         _ => Sharing::Borrowed,
     };
-    let source = Imported::from(tensor).with_stream(stream).with_sharing(sharing);
+    let source = source.with_stream(stream).with_sharing(sharing);
     if matches!(source.dtype(), DType::I64 | DType::U64)
         && let Some(half) = deliver::narrowed(like.py(), &*target, &source, request, Some(like))
     {

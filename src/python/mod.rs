@@ -42,6 +42,7 @@ mod sharing;
 mod class;
 mod kernel;
 
+mod operations;
 mod operator;
 
 mod capi;

@@ -86,3 +86,43 @@ def test_the_general_way_is_not_taken(caller, monkeypatch):
     f, x = dlbridge.wrap(np.cumsum, "numpy"), dlbridge.convert(np.ones(2, "f4"), caller)
     monkeypatch.delattr(dlbridge._wrap, "call_wrapped")
     assert f(x, axis=0).tolist() == [1, 2]
+
+
+def test_a_transform_of_torchs_takes_the_general_way():
+    torch = pytest.importorskip("torch")
+    plain, constant, outcomes = dlbridge.wrap(np.sin, "numpy")._function.plain, torch.ones(2), []
+
+    def note(x):
+        outcomes.append(dlbridge._native._call_plainly(plain, (constant,), {}) is plain)
+        return x.sum()
+
+    for transform in torch.func.vmap, torch.func.grad, lambda f: f:
+        transform(note)(torch.ones(3))
+    assert outcomes == [True, True, False]
+
+
+@pytest.mark.parametrize("size", [0, 3, 1 << 17])
+@pytest.mark.parametrize("is_differentiated", [False, True])
+def test_a_compiled_function_gets_what_jax_would_give_it(size, is_differentiated):
+    jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
+    f = dlbridge.wrap(jax.jit(lambda x, labels: x.at[:1].mul(2) * labels), "jax")
+    for is_disabled in False, True:
+        x, labels = torch.ones(size, requires_grad=is_differentiated), torch.arange(size) + 1
+        expected = labels + (labels == 1)
+        with jax.disable_jit(is_disabled):
+            y = f(x, labels)
+            assert torch.equal(y, expected.float())
+            if is_differentiated:
+                assert torch.equal(torch.autograd.grad(y.sum(), x)[0], expected.float())
+    with pytest.raises(BufferError, match="silently narrow float64"):
+        f(x.double(), labels)
+    with pytest.raises(ValueError, match="does not fit in int32"):
+        f(x, torch.tensor(1 << 40))
+
+
+def test_a_compiled_function_keeps_no_view_of_its_callers_memory():
+    jax = pytest.importorskip("jax")
+    x = np.asarray(dlbridge.zeros(16))
+    y = dlbridge.wrap(jax.jit(lambda x: x), "jax")(x)
+    x[:] = 1
+    assert not y.any()

@@ -132,17 +132,6 @@ pub(crate) fn suggestions(typed: &str) -> (Vec<String>, Option<String>) {
 }
 
 impl FrameworkRef {
-    /// Runs `work` with the framework. NumPy and torch get code of their own, in which their targets are
-    /// constants, so that little is left of a decision.
-    #[inline(always)]
-    pub(crate) fn specialized<'a, T>(&'a self, work: impl FnOnce(&'a dyn Framework) -> T) -> T {
-        match &**self {
-            it if it.is(&NUMPY) => work(&NUMPY),
-            it if it.is(&TORCH) => work(&TORCH),
-            it => work(it),
-        }
-    }
-
     /// The target of this name.
     #[inline]
     pub(crate) fn named(name: &str) -> Option<Self> {

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::streams::note_block;
-use super::{ArrayType, Export, Framework, Ordering, Route, decide, immutable, require_dtype_on};
+use super::{ArrayType, Export, Framework, Ordering, Route, immutable, require_dtype_on};
 use crate::cuda::Stream;
 use crate::handover::{Imported, Sharing, Writes};
 use crate::py_once::intern;
@@ -205,9 +205,9 @@ impl Framework for InPython {
             request.device = (!default.is_none()).then(|| devices::parse(&default)).transpose()?;
         }
         if let Some(reason) = self.copies {
-            return decide(&self.target, &imported.clone().copied(reason), request);
+            return Ok(Decision::new(&self.target, &imported.clone().copied(reason), request)?);
         }
-        let decision = decide(&self.target, imported, request)?;
+        let decision = Decision::new(&self.target, imported, request)?;
         if self.has_default_device && !decision.device().is_reachable() {
             require_dtype_on(py, self, &decision)?;
         }
@@ -218,7 +218,9 @@ impl Framework for InPython {
         let facts = (dtype, device, imported.tensor.len());
         let admits = self.object.bind(py).call_method1(intern!(py, "admits"), facts)?;
         match &self.fallback {
-            Some(fallback) if !admits.is_truthy()? => decide(fallback, imported, request),
+            Some(fallback) if !admits.is_truthy()? => {
+                Ok(Decision::new(fallback, imported, request)?)
+            }
             _ => Ok(decision),
         }
     }

@@ -6,9 +6,9 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::IntoPyDict;
+use pyo3::types::{IntoPyDict, PyString};
 
-use super::{ArrayType, Export, Framework, Habit, Ordering, Route, decide, immutable};
+use super::{ArrayType, Export, Framework, Habit, NUMPY, Ordering, Route, immutable};
 use crate::handover::{Imported, Writes};
 use crate::py_once::{PyOnce, intern};
 use crate::python::object::PyTensor;
@@ -111,24 +111,27 @@ impl Framework for Jax {
         let (request, is_moved_by_jax) = with_placement(py, source, request)?;
         let is_contiguous = source.tensor.layout().is_contiguous();
         let target = if !is_contiguous && is_before_0_8(py)? { &BEFORE_0_8 } else { &self.0 };
-        let mut decision = decide(target, source, request)?;
+        let mut decision = Decision::new(target, source, request)?;
         if is_moved_by_jax && !decision.copies() {
-            decision =
-                decide(target, &source.clone().copied("jax moves it to its device"), request)?;
+            decision = Decision::new(
+                target,
+                &source.clone().copied("jax moves it to its device"),
+                request,
+            )?;
         }
         let dtype = decision.dtype();
         if let Some(half) = dtype.narrowed()
-            && !config(py)?.getattr(intern!(py, "jax_enable_x64"))?.is_truthy()?
+            && !is_set(intern!(py, "jax_enable_x64"))?
         {
             return Err(refusal(format!(
                 "jax would silently narrow {dtype}; turn on jax_enable_x64, or cast to {half}, as convert does with narrow=True if the values fit"
             )));
         }
         if decision.device().kind() == DeviceKind::Cuda && cuda_devices(py)?.is_empty() {
-            return decide(&WITHOUT_CUDA, source, request);
+            return Ok(Decision::new(&WITHOUT_CUDA, source, request)?);
         }
         if !is_contiguous && !decision.needs_new_memory() && request.copy != CopyMode::Never {
-            return decide(&BY_DEFAULT, source, request);
+            return Ok(Decision::new(&BY_DEFAULT, source, request)?);
         }
         Ok(decision)
     }
@@ -174,7 +177,24 @@ impl Framework for Jax {
         let home = export.tensor.device();
         let may_go_to_default = is_from_host && request.device.is_none();
         let may_move = request.copy != CopyMode::Never;
-        let tensor = PyTensor::for_framework(py, immutable::lend(export))?;
+        let tensor = immutable::lend(export);
+        // The commonest case of `receive`, which takes half as long again.
+        if home == Device::CPU
+            && like.is_none()
+            && may_go_to_default
+            && tensor.nbytes() <= most_by_numpy(py)?
+            && tensor.is_contiguous()
+            && let (device, Device::CPU) = default_device(py)?
+        {
+            let array = NUMPY.share(py, tensor)?;
+            // Compiled code takes that as it would an uncommitted array, and has less to wait for.
+            if request.is_for_compiled_code && !is_set(intern!(py, "jax_disable_jit"))? {
+                return Ok(array);
+            }
+            static OVER_NUMPY: PyOnce<Py<PyAny>> = PyOnce::new();
+            return OVER_NUMPY.import(py, ENTRIES, "over_numpy")?.call1((array, device, false));
+        }
+        let tensor = PyTensor::for_framework(py, tensor)?;
         let receive = placement(py)?.getattr(intern!(py, "receive"))?;
         cuda::with_device_current(home, || {
             receive.call1((tensor, like, may_go_to_default, may_move))
@@ -202,7 +222,7 @@ impl Framework for Jax {
     }
 
     fn is_on_host_by_default(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(default_device(py)? == Device::CPU)
+        Ok(default_device(py)?.1 == Device::CPU)
     }
 
     fn ordering(&self) -> Ordering {
@@ -211,7 +231,7 @@ impl Framework for Jax {
 
     /// The one of `jax.default_device`, or else its first.
     fn current_gpu(&self, py: Python<'_>) -> PyResult<Option<Device>> {
-        let default = config(py)?.getattr("jax_default_device")?;
+        let default = chosen_device(py)?;
         let chosen = devices::Named::parse(&default).ok().filter(|named| named.index.is_some());
         let chosen = chosen.map(|named| named.device).filter(|it| it.kind() == DeviceKind::Cuda);
         Ok(chosen.or(cuda_devices(py)?.first().copied()))
@@ -224,9 +244,22 @@ fn placement(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
     Ok(MODULE.get_or_try_init(py, import)?.bind(py))
 }
 
-fn config(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+const ENTRIES: &str = "dlbridge.frameworks.jax.entries";
+
+fn most_by_numpy(py: Python<'_>) -> PyResult<usize> {
+    static BYTES: PyOnce<usize> = PyOnce::new();
+    BYTES.get_or_try_init(py, || py.import(ENTRIES)?.getattr("MOST_BY_NUMPY")?.extract()).copied()
+}
+
+fn is_set(option: &Bound<'_, PyString>) -> PyResult<bool> {
     static CONFIG: PyOnce<Py<PyAny>> = PyOnce::new();
-    CONFIG.import(py, "jax", "config")
+    CONFIG.import(option.py(), "jax", "config")?.getattr(option)?.is_truthy()
+}
+
+/// What `jax.default_device` has been given, or `None`.
+fn chosen_device(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    static SETTING: PyOnce<Py<PyAny>> = PyOnce::new();
+    SETTING.import(py, "jax", "default_device")?.getattr(intern!(py, "value"))
 }
 
 /// JAX has one object for each device, and is slow to name it. A plugin's may have no number in DLPack.
@@ -242,8 +275,17 @@ fn our_device(device: &Bound<'_, PyAny>) -> Device {
     ours
 }
 
-fn default_device(py: Python<'_>) -> PyResult<Device> {
-    Ok(our_device(&placement(py)?.call_method0(intern!(py, "default_device"))?))
+/// Where `jnp.asarray` puts an array now, as JAX's device and as ours.
+fn default_device(py: Python<'_>) -> PyResult<(Bound<'_, PyAny>, Device)> {
+    static FIRST: PyOnce<(Py<PyAny>, Device)> = PyOnce::new();
+    let ask = || {
+        let device = placement(py)?.call_method0(intern!(py, "default_device"))?;
+        PyResult::Ok((device.clone().unbind(), our_device(&device)))
+    };
+    if !chosen_device(py)?.is_none() {
+        return ask().map(|(theirs, ours)| (theirs.into_bound(py), ours));
+    }
+    FIRST.get_or_try_init(py, ask).map(|(theirs, ours)| (theirs.bind(py).clone(), *ours))
 }
 
 /// `request` with the device on which we are to have the tensor ready, and whether JAX takes it further.
@@ -260,7 +302,7 @@ fn with_placement(
             && placement(py)?.call_method1("has", ("rocm",))?.is_truthy()?;
     let wanted = match request.device {
         None if stays => return Ok((request, false)),
-        None => default_device(py)?,
+        None => default_device(py)?.1,
         Some(device) => device,
     };
     let is_moved_by_jax =
@@ -284,7 +326,7 @@ fn take_buffer(array: &Bound<'_, PyAny>) -> Option<Imported> {
     // JAX's export frees what its deleted arrays have left behind, which would otherwise pile up.
     let collect = COLLECT.get_or_init(py, find).as_ref()?;
     let source = buffer::take(array).ok().filter(Imported::is_plain)?;
-    if source.tensor.nbytes() > 64 << 10 || TAKEN.fetch_add(1, Relaxed).is_multiple_of(8) {
+    if source.tensor.nbytes() > 64 << 10 || TAKEN.fetch_add(1, Relaxed).is_multiple_of(32) {
         collect.call0(py).ok()?;
     }
     Some(source)

@@ -97,10 +97,29 @@ pub(crate) trait Framework: Send + Sync {
         imported: &Imported,
         request: Request,
     ) -> PyResult<Decision<'_>> {
-        decide(self.target(), imported, request)
+        Ok(Decision::new(self.target(), imported, request)?)
     }
 
     fn export<'py>(&self, export: Export<'_, 'py>) -> PyResult<Bound<'py, PyAny>>;
+
+    /// Whether it takes a tensor on the CPU as it is, as far as that can be told without
+    /// [deciding](Self::decide).
+    fn surely_shares(&self, _: &Imported) -> bool {
+        false
+    }
+
+    /// The [`export`](Self::export) of a tensor that it [surely shares](Self::surely_shares).
+    fn share<'py>(&self, py: Python<'py>, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+        let (tensor, request) = (self.target().as_it_takes(tensor), Request::new());
+        self.export(Export {
+            py,
+            tensor,
+            is_protected: false,
+            like: None,
+            request,
+            is_from_host: true,
+        })
+    }
 
     /// Why [`export`](Self::export) would make a copy of its own to get beside `like`, if it would.
     fn copies_for(&self, _like: &Bound<'_, PyAny>) -> PyResult<Option<&'static str>> {
@@ -210,12 +229,6 @@ impl dyn Framework + '_ {
     pub(crate) fn is(&self, other: &dyn Framework) -> bool {
         std::ptr::addr_eq(self, other)
     }
-}
-
-/// [`Decision::new`], compiled once for all the targets that are not worth code of their own.
-#[inline(never)]
-fn decide<'a>(target: &'a Target, source: &Imported, request: Request) -> PyResult<Decision<'a>> {
-    Ok(Decision::new(target, source, request)?)
 }
 
 /// Whether `framework` can have arrays of `dtype` on a device that we have no driver for.

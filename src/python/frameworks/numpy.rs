@@ -15,6 +15,7 @@ use crate::python::protocols::Options;
 use crate::python::protocols::numpy::{self, Api};
 use crate::python::values::arguments::Argument;
 use crate::python::values::errors::refusal;
+use crate::python::values::typestr;
 use crate::{DType, Decision, Device, DeviceKind, MAX_RANK, Request, Strides, Target};
 
 /// Every scalar type but the handles, which come last, each with a byte of its own.
@@ -77,7 +78,6 @@ impl Framework for NumPy {
         Ok(Api::of_exact_array(array).is_some() && api.take(array)?.is_plain())
     }
 
-    #[inline(always)]
     fn decide(
         &self,
         py: Python<'_>,
@@ -95,6 +95,13 @@ impl Framework for NumPy {
         api.descriptor(py, decision.dtype()).map(|_| decision)
     }
 
+    fn surely_shares(&self, source: &Imported) -> bool {
+        const RANK_OF_EVERY_VERSION: usize = 32;
+        typestr::format_of(source.tensor.dtype()).is_some()
+            && source.tensor.ndim() <= RANK_OF_EVERY_VERSION
+            && self.0.reads_on_cpu(source)
+    }
+
     fn is_surely_numeric(&self, array: &Bound<'_, PyAny>) -> bool {
         Api::get(array.py()).is_ok_and(|api| api.has_built_in_numbers(array))
     }
@@ -103,7 +110,7 @@ impl Framework for NumPy {
         Ok(true)
     }
 
-    #[inline(always)]
+    #[inline]
     fn export<'py>(
         &self,
         Export { py, tensor, .. }: Export<'_, 'py>,

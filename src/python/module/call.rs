@@ -9,7 +9,7 @@ use crate::handover::Writes;
 use crate::python::casts::is_inexact;
 use crate::python::frameworks::{ArrayType, Framework, Habit, NUMPY};
 use crate::python::protocols::numpy::Api;
-use crate::python::tree::{Flatten, Rules, is_surely_numeric};
+use crate::python::tree::{Flatten, Rules, is_surely_numeric, placed};
 use crate::python::values::arguments::Argument;
 use crate::python::values::errors::{COPY_REQUIRED, with_operation_name};
 use crate::{CopyMode, Device};
@@ -63,15 +63,20 @@ impl Crossing {
 
 /// `convert`, but 64-bit integers are narrowed if they have to be and fit.
 #[pyfunction]
-#[pyo3(signature = (x, to=None, like=None, copy=None, device=None))]
+#[pyo3(signature = (x, to=None, like=None, copy=None, device=None, is_for_compiled_code=false))]
 pub(super) fn _give<'py>(
     x: &Bound<'py, PyAny>,
     to: Argument<'_, 'py>,
     like: Argument<'_, 'py>,
     copy: Option<bool>,
     device: Argument<'_, 'py>,
+    is_for_compiled_code: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    with_operation_name("convert", || Crossing::new(to, like, device)?.give(x, copy, false))
+    with_operation_name("convert", || {
+        let mut crossing = Crossing::new(to, like, device)?;
+        crossing.0.request.is_for_compiled_code = is_for_compiled_code;
+        crossing.give(x, copy, false)
+    })
 }
 
 fn is_immutable(framework: Option<&dyn Framework>) -> bool {
@@ -87,6 +92,14 @@ fn leader<'a, 'py>(operands: &'a [Bound<'py, PyAny>]) -> Argument<'a, 'py> {
     operands.iter().filter(|_| operands.len() > 1).find(is_placed).or(operands.first())
 }
 
+/// Whether these few objects need no outline, which would be a tenth of a small call.
+fn are_distinct_arrays(objects: &[Bound<'_, PyAny>]) -> bool {
+    const FEW: usize = 8;
+    let is_array = |x| ArrayType::of(x).is_ok_and(|kind| is_surely_numeric(x, kind));
+    let is_new = |(at, x): (usize, &Bound<'_, PyAny>)| !objects[..at].iter().any(|it| it.is(x));
+    objects.len() <= FEW && objects.iter().all(is_array) && objects.iter().enumerate().all(is_new)
+}
+
 /// A `dlbridge._function.Plain`.
 struct Plain<'a, 'py> {
     function: &'a Bound<'py, PyAny>,
@@ -94,6 +107,7 @@ struct Plain<'a, 'py> {
     copy: Option<bool>,
     may_write: bool,
     has_new_results: bool,
+    is_compiled: bool,
     of_arguments: Rules<'a, 'py>,
     of_results: Rules<'a, 'py>,
     detached: &'a Bound<'py, PyAny>,
@@ -111,6 +125,7 @@ impl<'a, 'py> Plain<'a, 'py> {
             copy,
             may_write,
             has_new_results,
+            is_compiled,
             is_array,
             is_result,
             split,
@@ -123,6 +138,7 @@ impl<'a, 'py> Plain<'a, 'py> {
             copy: copy.extract()?,
             may_write: may_write.extract()?,
             has_new_results: has_new_results.extract()?,
+            is_compiled: is_compiled.extract()?,
             of_arguments: Rules::new(is_array, split),
             of_results: Rules::new(is_result, split),
             detached,
@@ -138,8 +154,14 @@ impl<'a, 'py> Plain<'a, 'py> {
         arguments: &Bound<'py, PyAny>,
     ) -> PyResult<Option<(Bound<'py, PyAny>, Arrays<'py>)>> {
         let (py, copy) = (arguments.py(), self.copy);
-        let (mut leaves, outline) = Flatten::run(arguments, self.of_arguments, "wrap", "")?;
+        let (mut leaves, outline) = match arguments.cast_exact::<PyTuple>().map(|it| it.as_slice())
+        {
+            Ok(all) if are_distinct_arrays(all) => (all.to_vec(), None),
+            _ => Flatten::run(arguments, self.of_arguments, "wrap", "")
+                .map(|(leaves, it)| (leaves, Some(it)))?,
+        };
         let mut crossing = Crossing::new(Some(self.target), None, None)?;
+        crossing.0.request.is_for_compiled_code = self.is_compiled;
         let rank = |it: &dyn Framework| match it.is(&NUMPY) {
             true => 0,
             false => 2 - u8::from(it.is(&*crossing.0.target)),
@@ -172,50 +194,55 @@ impl<'a, 'py> Plain<'a, 'py> {
             return Ok(None);
         }
         let is_protected = copy.is_none() && is_immutable(Some(caller)) && self.may_write;
-        let arguments = {
-            let mut given = Vec::with_capacity(leaves.len());
-            for leaf in &leaves {
-                given.push(match is_of(leaf, caller) {
-                    true if is_protected => crossing.give(leaf, Some(true), false)?,
-                    false if is_of(leaf, &*crossing.0.target) => leaf.clone(),
-                    _ => crossing.give(leaf, copy, false)?,
-                });
-            }
-            outline.fill(py, |position| Ok((given[position].clone(), true)))?
+        let mut given = Vec::with_capacity(leaves.len());
+        for leaf in &leaves {
+            given.push(match is_of(leaf, caller) {
+                true if is_protected => crossing.give(leaf, Some(true), false)?,
+                false if is_of(leaf, &*crossing.0.target) => leaf.clone(),
+                _ => crossing.give(leaf, copy, false)?,
+            });
+        }
+        let arguments = match outline {
+            Some(outline) => outline.fill(py, |position| Ok((given[position].clone(), true)))?,
+            None => PyTuple::new(py, given)?.into_any(),
         };
         leaves.retain(|leaf| is_of(leaf, caller));
         Ok(Some((arguments, leaves)))
     }
 
-    /// `result` in the framework of the `operands`.
+    /// `result` in the framework of the `operands`, which are on the host.
     #[inline]
     fn give_back(
         &self,
-        result: Bound<'py, PyAny>,
+        mut result: Bound<'py, PyAny>,
         operands: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, copy) = (result.py(), self.copy);
+        let mut crossing = Crossing::new(None, leader(operands), None)?;
+        crossing.0.assume_like_on_cpu();
+        let mut give = |leaf: &mut Bound<'py, PyAny>| {
+            if !self.detached.is_none() {
+                *leaf = self.detached.call1((&*leaf,))?;
+            }
+            let is_unseen = Api::of_exact_array(leaf).is_some_and(|api| api.is_sole_holder(leaf));
+            match copy {
+                None if self.has_new_results => crossing.give(leaf, Some(false), false),
+                None if is_unseen => crossing.give(leaf, None, true),
+                // It may be memory that the function goes on using.
+                None if !is_immutable(ArrayType::of(leaf)?.framework) => {
+                    crossing.give(leaf, Some(true), false)
+                }
+                copy => crossing.give(leaf, copy, false),
+            }
+        };
+        if copy != Some(false) && are_distinct_arrays(std::slice::from_ref(&result)) {
+            return give(&mut result)
+                .map_err(|error| placed(py, error, "wrap", Ok("result".into())));
+        }
         let (mut leaves, outline) = Flatten::run(&result, self.of_results, "wrap", "result")?;
         drop(result);
-        let mut crossing = Crossing::new(None, leader(operands), None)?;
         for (position, leaf) in leaves.iter_mut().enumerate() {
-            let mut give = || {
-                if !self.detached.is_none() {
-                    *leaf = self.detached.call1((&*leaf,))?;
-                }
-                let is_unseen =
-                    Api::of_exact_array(leaf).is_some_and(|api| api.is_sole_holder(leaf));
-                match copy {
-                    None if self.has_new_results => crossing.give(leaf, Some(false), false),
-                    None if is_unseen => crossing.give(leaf, None, true),
-                    // It may be memory that the function goes on using.
-                    None if !is_immutable(ArrayType::of(leaf)?.framework) => {
-                        crossing.give(leaf, Some(true), false)
-                    }
-                    copy => crossing.give(leaf, copy, false),
-                }
-            };
-            *leaf = give().map_err(|error| outline.at_leaf(py, position, error))?;
+            *leaf = give(leaf).map_err(|error| outline.at_leaf(py, position, error))?;
         }
         if copy == Some(false) {
             leaves = self.apart.call1((leaves, operands))?.extract()?;

@@ -9,9 +9,7 @@ use crate::cuda::Buffer;
 use crate::handover::{Imported, Sharing, Writes};
 use crate::py_once::intern;
 use crate::python::casts::{Checks, lost_digits};
-use crate::python::frameworks::{
-    ArrayType, DLBRIDGE, Export, Framework, FrameworkRef, Route, catalogue,
-};
+use crate::python::frameworks::{ArrayType, DLBRIDGE, Export, FrameworkRef, Route, catalogue};
 use crate::python::protocols::{Copies, Options, Purpose, capsule};
 use crate::python::values::arguments::{self, Argument};
 use crate::python::values::devices;
@@ -102,14 +100,11 @@ impl Conversion {
 
     /// A copy or a cast within one framework stays where `x` has been put.
     #[inline]
-    fn example_for<'a, 'py>(
-        &'a self,
-        x: &'a Bound<'py, PyAny>,
-        target: &dyn Framework,
-    ) -> Argument<'a, 'py> {
+    fn example_for<'a, 'py>(&'a self, x: &'a Bound<'py, PyAny>) -> Argument<'a, 'py> {
         let is_own =
-            || ArrayType::of(x).is_ok_and(|it| it.framework.is_some_and(|it| it.is(target)));
-        let stays = || self.request.device.is_none() && is_own() && target.is_placed_for_good(x);
+            || ArrayType::of(x).is_ok_and(|it| it.framework.is_some_and(|it| it.is(&*self.target)));
+        let stays =
+            || self.request.device.is_none() && is_own() && self.target.is_placed_for_good(x);
         self.like(x.py()).or_else(|| stays().then_some(x))
     }
 
@@ -200,25 +195,32 @@ impl Conversion {
         Ok((Request { dtype: narrowed.or(dtype), ..request }, Checks::Range))
     }
 
+    /// Spares asking the array in `like=` where it is.
+    pub(super) fn assume_like_on_cpu(&mut self) {
+        (self.request.device, self.is_placed_by_like) = (Some(Device::CPU), false);
+    }
+
     /// Whether a 64-bit type that the target lacks becomes its 32-bit one.
     pub(super) fn set_narrowing(&mut self, narrow: bool) {
         self.checks = if narrow { Checks::Range } else { Checks::Nothing };
     }
 
-    /// Decides how the `target`, [specialized](FrameworkRef::specialized), gets `source` as `dtype`, and
-    /// checks that cast.
+    /// Decides how the target gets `source` as `dtype`, and checks that cast. `None` if it is
+    /// [shared](crate::python::frameworks::Framework::share) as it is.
     #[inline(always)]
-    pub(super) fn plan<'a>(
+    pub(super) fn plan(
         &self,
         py: Python<'_>,
-        target: &'a dyn Framework,
         source: &Imported,
         dtype: Option<DType>,
-    ) -> PyResult<Plan<'a>> {
+    ) -> PyResult<Option<Plan<'_>>> {
         let (request, checks) = self.request_for(py, source, dtype)?;
-        let decision = target.decide(py, source, request)?;
+        if deliver::is_as_wanted(&*self.target, source, &request) {
+            return Ok(None);
+        }
+        let decision = self.target.decide(py, source, request)?;
         checks.require(py, source, decision.dtype())?;
-        Ok(Plan { request, decision })
+        Ok(Some(Plan { request, decision }))
     }
 
     /// Gives the target `source`, which was taken from `x`.
@@ -226,22 +228,17 @@ impl Conversion {
     pub(super) fn deliver<'py>(
         &self,
         x: &Bound<'py, PyAny>,
-        target: &dyn Framework,
         source: Imported,
-        Plan { request, decision }: Plan<'_>,
+        plan: Option<Plan<'_>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = x.py();
-        if target.is(&DLBRIDGE) {
+        let Some(Plan { request, decision }) = plan else {
+            return self.target.share(py, source.tensor);
+        };
+        if self.target.is(&DLBRIDGE) {
             return Ok(Bound::new(py, imported(x, source, request)?)?.into_any());
         }
-        deliver::as_decided(
-            py,
-            (&self.target, target),
-            decision,
-            source,
-            request,
-            self.example_for(x, target),
-        )
+        deliver::as_decided(py, &self.target, decision, source, request, self.example_for(x))
     }
 
     /// Gives the target the copy that a plan with [traffic](Plan::traffic_on_host) has led to.
@@ -251,7 +248,7 @@ impl Conversion {
         tensor: Tensor,
         Plan { request, .. }: Plan<'_>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, like) = (x.py(), self.example_for(x, &*self.target));
+        let (py, like) = (x.py(), self.example_for(x));
         self.target.export(Export {
             py,
             tensor,
@@ -262,20 +259,15 @@ impl Conversion {
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn carry_out<'py>(
         &self,
         x: &Bound<'py, PyAny>,
         source: Imported,
         dtype: Option<DType>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.target.specialized(
-            #[inline(always)]
-            |target| {
-                let plan = self.plan(x.py(), target, &source, dtype)?;
-                self.deliver(x, target, source, plan)
-            },
-        )
+        let plan = self.plan(x.py(), &source, dtype)?;
+        self.deliver(x, source, plan)
     }
 
     /// Whether `x` would be copied, and why.

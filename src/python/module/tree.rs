@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use super::conversion::{Conversion, Keywords, Plan, dtype_of};
 use crate::copy::{Encoding, is_for_one_thread, on_each};
 use crate::handover::{Imported, Sharing, Writes};
-use crate::python::frameworks::Framework;
 use crate::python::reserve;
 use crate::python::tree::{Flatten, Outline, Rules};
 use crate::python::values::arguments::{self, Argument};
@@ -82,7 +81,7 @@ struct Converter<'a, 'py> {
     traffic: usize,
 }
 
-impl<'a, 'py> Converter<'a, 'py> {
+impl<'py> Converter<'_, 'py> {
     /// So that sources which were made only to be copied do not pile up.
     const MOST_TRAFFIC: usize = 16 << 20;
 
@@ -107,27 +106,11 @@ impl<'a, 'py> Converter<'a, 'py> {
             return Ok(Outcome::Tied(x.clone()));
         }
         let source = conversion.take(x, true)?;
-        let dtype = cast_for(source.dtype());
-        conversion.target.specialized(
-            #[inline(always)]
-            |target| self.give(position, target, source, dtype),
-        )
-    }
-
-    #[inline(always)]
-    fn give(
-        &mut self,
-        position: usize,
-        target: &'a dyn Framework,
-        source: Imported,
-        dtype: Option<DType>,
-    ) -> PyResult<Outcome<'py>> {
-        let (x, conversion) = (&self.leaves[position], self.conversion);
-        let plan = conversion.plan(x.py(), target, &source, dtype)?;
+        let plan = conversion.plan(x.py(), &source, cast_for(source.dtype()))?;
         // One unwritable array in two places, as a model's parameters and their first average, says only
         // that the two are equal. Results that can be written have to be two.
-        let can_tie = !plan.decision.needs_new_memory()
-            || target.target().writes == Writes::AssumesNone
+        let can_tie = plan.as_ref().is_none_or(|plan| !plan.decision.needs_new_memory())
+            || conversion.target.target().writes == Writes::AssumesNone
             || source.tensor.why_unwritable().is_none();
         if let Some(elements) = Elements::of(&source).filter(|_| can_tie) {
             self.seen.try_reserve(1).map_err(|_| PyMemoryError::new_err(()))?;
@@ -136,14 +119,15 @@ impl<'a, 'py> Converter<'a, 'py> {
                 return Ok(Outcome::LikeLeaf(first));
             }
         }
-        match plan.traffic_on_host(&source).filter(|&bytes| is_for_one_thread(bytes)) {
-            Some(bytes) => {
-                self.traffic += bytes;
-                try_push(&mut self.waiting, Waiting { position, source, plan, can_tie })?;
-                Ok(Outcome::Absent)
-            }
-            None => Ok(outcome(conversion.deliver(x, target, source, plan)?, can_tie)),
+        if let Some(plan) = plan
+            && let Some(bytes) =
+                plan.traffic_on_host(&source).filter(|&bytes| is_for_one_thread(bytes))
+        {
+            self.traffic += bytes;
+            try_push(&mut self.waiting, Waiting { position, source, plan, can_tie })?;
+            return Ok(Outcome::Absent);
         }
+        Ok(outcome(conversion.deliver(x, source, plan)?, can_tie))
     }
 
     fn make_copies(&mut self, py: Python<'py>) -> PyResult<()> {

@@ -20,7 +20,12 @@ fn path_of(py: Python<'_>, root: &str, keys: Vec<Bound<'_, PyAny>>) -> PyResult<
 
 /// Makes `error` say where it arose.
 #[cold]
-fn placed(py: Python<'_>, error: PyErr, operation: &str, path: PyResult<String>) -> PyErr {
+pub(super) fn placed(
+    py: Python<'_>,
+    error: PyErr,
+    operation: &str,
+    path: PyResult<String>,
+) -> PyErr {
     let name = || errors(py)?.call_method1("name_place", (error.value(py), operation, path?));
     if error.is_instance_of::<PyException>(py) {
         drop(name());

@@ -12,12 +12,12 @@ import numpy as np
 from ..._caching import cached
 from ..._native import Tensor, asarray, convert
 
-# A tensor, one of the CPU's devices, and whether the array is committed to it.
-Entry = Callable[[Tensor, Any, bool], Any]
+# Host memory, one of the CPU's devices, and whether the array is committed to it.
+Entry = Callable[[Any, Any, bool], Any]
 
 _CPU = 1
 # JAX lets go of a NumPy array only during some later call, so no more bytes than this go that way.
-_MOST_BY_NUMPY = 256 << 10
+MOST_BY_NUMPY = 256 << 10
 
 
 def sharding_on(device: Any) -> Any:
@@ -34,7 +34,8 @@ def uncommitted(array: Any) -> Any:
             return jax.device_put(np.asarray(array))
 
 
-def _publicly(tensor: Tensor, device: Any, is_committed: bool) -> Any:
+def _publicly(memory: Any, device: Any, is_committed: bool) -> Any:
+    tensor = asarray(memory)
     # JAX can divide the CPU into several devices, and its `device=` would copy between them.
     label = _CPU, device.local_hardware_id
     producer = SimpleNamespace(__dlpack__=tensor.__dlpack__, __dlpack_device__=lambda: label)
@@ -48,8 +49,7 @@ def _by_capsule(tensor: Tensor, device: Any, is_committed: bool) -> Any:
     return array if is_committed else uncommitted(array)
 
 
-def _by_numpy(tensor: Tensor, device: Any, is_committed: bool) -> Any:
-    array = convert(tensor, "numpy")
+def _by_numpy(array: Any, device: Any, is_committed: bool) -> Any:
     aval, sharding = _described(array.shape, array.dtype, device)
     return _jaxlib().batched_device_put(aval, sharding, [array], [device], is_committed)
 
@@ -70,7 +70,7 @@ def _checked(entry: Entry) -> Entry:
     sample, device = asarray([[1, 2]], dtype="int16"), jax.local_devices(backend="cpu")[-1]
     try:
         for is_committed in False, True:
-            x = entry(sample, device, is_committed)
+            x = entry(np.asarray(sample) if entry is _by_numpy else sample, device, is_committed)
             found = np.asarray(x).tolist(), x.unsafe_buffer_pointer(), x.devices(), x.committed
             if found != (sample.tolist(), sample.data_ptr, {device}, is_committed):
                 return _publicly
@@ -79,6 +79,11 @@ def _checked(entry: Entry) -> Entry:
     return entry
 
 
+def over_numpy(array: Any, device: Any, is_committed: bool) -> Any:
+    return _checked(_by_numpy)(array, device, is_committed)
+
+
 def over_host_memory(tensor: Tensor, device: Any, is_committed: bool) -> Any:
-    is_small = tensor.nbytes <= _MOST_BY_NUMPY and tensor.is_contiguous
-    return _checked(_by_numpy if is_small else _by_capsule)(tensor, device, is_committed)
+    if tensor.nbytes <= MOST_BY_NUMPY and tensor.is_contiguous:
+        return over_numpy(convert(tensor, "numpy"), device, is_committed)
+    return _checked(_by_capsule)(tensor, device, is_committed)

@@ -1,6 +1,7 @@
 """Functions that are written in JAX."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._arrays import Arrays, Spec, is_inexact
-from ..._inside import Differentiable, Flat, Pullback, T
+from ..._inside import Differentiable, Evaluator, Flat, Pullback, T
 
 
 @jax.tree_util.register_static
@@ -33,7 +34,7 @@ def _transpose(linear: Callable[..., Any], inputs: _Static, seeds: dict[int, Any
     return list(map(_conjugated, jax.linear_transpose(seeded, *inputs.value)(conjugates)))
 
 
-_pull_compiled = jax.jit(lambda pullback, seeds: pullback(seeds))
+_COMPILED = type(jax.jit(abs))
 
 
 class InJax(Differentiable):
@@ -71,22 +72,23 @@ class InJax(Differentiable):
             return super().call_on(gpu, work)
 
     def is_compiled(self, fn: Callable[..., Any]) -> bool:
-        return type(fn) is type(_pull_compiled)
+        return type(fn) is _COMPILED
 
-    def compile(self, work: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
+    def compile(self, work: Evaluator) -> Evaluator:
         @jax.jit
-        def derived(*arrays: Any) -> tuple[Any, _Static]:
-            results, rest = work(*arrays)
-            return results, _Static(rest)
+        def derived(*arrays: Any) -> tuple[Arrays, Arrays, _Static]:
+            results, pullback, rest = work(*arrays)
+            # Only arrays pass between the two at each call, as JAX needs Python for other nodes.
+            residuals, structure = jax.tree.flatten(pullback)
+            pull = pullback and jax.jit(lambda kept, seeds: structure.unflatten(kept)(seeds))
+            return results, residuals, _Static((pull, rest))
 
-        def call(*arrays: Any) -> tuple[Any, Any]:
-            results, rest = derived(*arrays)
-            return results, rest.value
+        def call(*arrays: Any) -> tuple[Arrays, Pullback | None, Any]:
+            results, residuals, static = derived(*arrays)
+            pull, rest = static.value
+            return results, pull and functools.partial(pull, residuals), rest
 
         return call
-
-    def pull(self, pullback: Pullback, seeds: dict[int, Any], is_compiled: bool) -> Arrays:
-        return list(_pull_compiled(pullback, seeds) if is_compiled else pullback(seeds))
 
     def state_of(self, thing: Any) -> Any:
         return () if isinstance(thing, jax.Array) else None

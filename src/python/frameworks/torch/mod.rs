@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use tracking::{Tracking, requires_grad};
 
-use super::{ArrayType, Export, Framework, Ordering, Route, decide, has_device, require_dtype_on};
+use super::{ArrayType, Export, Framework, Ordering, Route, has_device, require_dtype_on};
 use crate::DeviceKind::{Cpu, Cuda, Extension, Maia, Metal, OneApi, Rocm};
 use crate::cuda::Stream;
 use crate::handover::{Imported, Writes};
@@ -53,31 +53,6 @@ const fn target(name: &'static str, devices: &'static [DeviceKind]) -> Target {
 
 pub(super) struct Torch(Target);
 
-impl Torch {
-    /// The target that stands for the installed torch, if that lacks the device of `decision`.
-    #[cold]
-    fn without_device(
-        &self,
-        py: Python<'_>,
-        source: &Imported,
-        decision: Decision<'_>,
-    ) -> PyResult<Option<&'static Target>> {
-        let (from, to) = (source.tensor.device(), decision.device());
-        if from == Device::PINNED || decision.memory() == Device::PINNED {
-            gpu::start(py);
-        }
-        if to.is_reachable() {
-            let is_lacking = to.kind() == Cuda && !gpu::is_built_with_cuda(py)?;
-            return Ok(is_lacking.then_some(&WITHOUT_CUDA));
-        }
-        // A request for a device that it lacks is refused when the copy is made.
-        if to == from && !has_device(py, self, to, DType::U8)? {
-            return Ok(Some(&WITHOUT_DEVICE));
-        }
-        require_dtype_on(py, self, &decision).map(|()| None)
-    }
-}
-
 impl Framework for Torch {
     fn target(&self) -> &Target {
         &self.0
@@ -105,7 +80,6 @@ impl Framework for Torch {
     }
 
     /// Refuses a data type that the installed torch is too old to have, and keeps a build for the CPU there.
-    #[inline(always)]
     fn decide(
         &self,
         py: Python<'_>,
@@ -113,17 +87,32 @@ impl Framework for Torch {
         request: Request,
     ) -> PyResult<Decision<'_>> {
         let decision = Decision::new(&self.0, source, request)?;
-        let devices = [source.tensor.device(), decision.memory(), decision.device()];
-        if !is_in_every_version(decision.dtype()) {
-            require_dtype(py, decision.dtype())?;
+        let dtype = decision.dtype();
+        if !is_in_every_version(dtype) && !py.import("torch")?.hasattr(dtype.to_string())? {
+            return Err(refusal(format!(
+                "this version of torch cannot hold {dtype}; cast to a type that it has, as convert does with dtype="
+            )));
         }
-        if devices.into_iter().all(|device| device == Device::CPU) {
-            return Ok(decision);
+        if source.tensor.device() == Device::PINNED || decision.memory() == Device::PINNED {
+            gpu::start(py);
         }
-        match self.without_device(py, source, decision)? {
-            Some(target) => decide(target, source, request),
-            None => Ok(decision),
+        if decision.device().kind() == Cuda && !gpu::is_built_with_cuda(py)? {
+            return Ok(Decision::new(&WITHOUT_CUDA, source, request)?);
         }
+        if !decision.device().is_reachable() {
+            // A request for a device that it lacks is refused when the copy is made.
+            if decision.device() == source.tensor.device()
+                && !has_device(py, self, decision.device(), DType::U8)?
+            {
+                return Ok(Decision::new(&WITHOUT_DEVICE, source, request)?);
+            }
+            require_dtype_on(py, self, &decision)?;
+        }
+        Ok(decision)
+    }
+
+    fn surely_shares(&self, source: &Imported) -> bool {
+        is_in_every_version(source.tensor.dtype()) && self.0.reads_on_cpu(source)
     }
 
     /// Any dense tensor is, also one that has no memory, as under a transform.
@@ -148,6 +137,7 @@ impl Framework for Torch {
         Ok(Some(named.unwrap_or(Device::new(Extension, 0))))
     }
 
+    #[inline]
     fn export<'py>(
         &self,
         Export { py, tensor, .. }: Export<'_, 'py>,
@@ -290,16 +280,6 @@ impl Loaded {
             increment_version: increment_version.unbind(),
         })
     }
-}
-
-#[cold]
-fn require_dtype(py: Python<'_>, dtype: DType) -> PyResult<()> {
-    if py.import("torch")?.hasattr(dtype.to_string())? {
-        return Ok(());
-    }
-    Err(refusal(format!(
-        "this version of torch cannot hold {dtype}; cast to a type that it has, as convert does with dtype="
-    )))
 }
 
 #[inline]
