@@ -1,5 +1,7 @@
 """pandas and polars, and their missing values."""
 
+import random
+
 import numpy as np
 import pytest
 from support import assert_same
@@ -76,3 +78,24 @@ def test_a_frame_keeps_its_imaginary_parts():
     assert asarray(frame, dtype="complex64").tolist() == [[1 + 2j, 3j]]
     with pytest.raises(TypeError, match="complex"):
         asarray(frame, dtype="float32")
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_frame_of_one_dtype_is_what_to_numpy_gives(seed):
+    draw, table = random.Random(seed), pd.DataFrame(np.arange(24.0).reshape(4, 6))
+    steps = [
+        lambda x: x.T,
+        lambda x: x.iloc[::-1, ::2],
+        lambda x: x[draw.sample(list(x.columns), len(x.columns))],
+        lambda x: x.assign(more=1.0),
+        lambda x: x.copy(),
+        lambda x: x.iloc[:0],
+    ]
+    for step in draw.choices(steps, k=3):
+        table = step(table)
+    for each in [table, *(column for _, column in table.items())]:
+        expected, found = each.to_numpy(), dlbridge.convert(each, "numpy")
+        assert (found.shape, found.tolist()) == (expected.shape, expected.tolist())
+        assert not found.size or found.flags.writeable == expected.flags.writeable
+    # Its own memory is still the frame's to write.
+    table.iloc[:1, :1] = -1.0

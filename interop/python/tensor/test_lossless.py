@@ -221,7 +221,7 @@ def test_integers_keep_their_digits_when_floats_are_narrowed(mix):
     for exact in 2**24, 3 << 28:
         assert exact in asarray(convert(mix(exact), "jax", narrow=True))
     for function in convert, explain:
-        with pytest.raises(BufferError, match="(float32|complex64) .* lacks some digits.*dtype="):
+        with pytest.raises(BufferError, match=r"(float32|complex64) .* lacks some digits.*dtype="):
             function(mix(2**24 + 1), "jax", narrow=True)
     assert 2**24 + 1 in asarray(convert(mix(2**24 + 1), "numpy", narrow=True))
     assert 2**24 in asarray(convert(mix(2**24 + 1), "jax", dtype="complex64", narrow=True))

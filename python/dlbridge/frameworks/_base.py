@@ -188,6 +188,10 @@ class Tables(Framework):
         Unless it `may_mix`, all columns must have that dtype."""
         return None
 
+    def plain_array(self, table: Any) -> Any:
+        """The `to_numpy` of a table that has such a kind."""
+        return table.to_numpy()
+
     def as_rows(self, table: Any) -> list[Any] | None:
         """A column of Python's lists, of arrays or of integers that NumPy lacks, as a list."""
         return None

@@ -1,10 +1,16 @@
 """pandas, whose `__array__` turns integers with missing values into floats."""
 
+import functools
 from typing import Any
 
 from ._base import Tables, lazy_import, refusal
 
-np = lazy_import("numpy")
+np, pd = lazy_import("numpy"), lazy_import("pandas")
+
+
+@functools.cache
+def _copies_on_write() -> bool:
+    return int(pd.__version__.partition(".")[0]) >= 3
 
 
 def _has_exact_floats(integers: Any) -> bool:
@@ -35,6 +41,15 @@ class Pandas(Tables):
             each.values for each in blocks if each.dtype.kind != "f" and each.dtype.itemsize > 4
         )
         return "f" if all(map(_has_exact_floats, wide)) else None
+
+    def plain_array(self, table: Any) -> Any:
+        blocks = table._mgr.blocks
+        if len(blocks) != 1 or not _copies_on_write():
+            return table.to_numpy()
+        # What `to_numpy` gives, in a quarter of its time.
+        array = blocks[0].values.T
+        array.setflags(False)
+        return array
 
     def as_rows(self, table: Any) -> list[Any] | None:
         if table.ndim != 1 or table.dtype != object or not len(table):

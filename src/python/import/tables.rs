@@ -85,7 +85,9 @@ pub(super) fn take<'py>(
     };
     // Our own cast follows. pandas takes ten times as long over `__array__`, which alone can refuse to copy.
     if is_plain && options.copies == Copies::Allowed {
-        return array_method::take_result(&table.call_method0(intern!(py, "to_numpy"))?);
+        return array_method::take_result(
+            &library.call_method1(intern!(py, "plain_array"), (table,))?,
+        );
     }
     if is_plain {
         return array_method::take(table, Options { dtype: None, ..options });

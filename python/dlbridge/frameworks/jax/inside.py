@@ -80,7 +80,9 @@ class InJax(Differentiable):
             results, pullback, rest = work(*arrays)
             # Only arrays pass between the two at each call, as JAX needs Python for other nodes.
             residuals, structure = jax.tree.flatten(pullback)
-            pull = pullback and jax.jit(lambda kept, seeds: structure.unflatten(kept)(seeds))
+            pull = pullback and jax.jit(
+                lambda kept, seeds: jax.tree.unflatten(structure, kept)(seeds)
+            )
             return results, residuals, _Static((pull, rest))
 
         def call(*arrays: Any) -> tuple[Arrays, Pullback | None, Any]:
