@@ -40,6 +40,7 @@ __all__ = [
     "_flatten",
     "_give",
     "_gpu_of",
+    "_has_exact_floats",
     "_is_tensor",
     "_open_shared",
     "_register",
@@ -1233,6 +1234,7 @@ def _give(
     is_for_compiled_code: bool = False,
 ) -> Any: ...
 def _gpu_of(arrays: list[Any], /, are_converted: bool = True) -> str | None: ...
+def _has_exact_floats(integers: object, /) -> bool: ...
 def _is_tensor(x: object, /) -> bool: ...
 def _register(
     framework: object, source: tuple[type, Callable[[Any], object]] | None, /

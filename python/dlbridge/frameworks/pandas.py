@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from .._native import _has_exact_floats
 from ._base import Tables, lazy_import, refusal
 
 np, pd = lazy_import("numpy"), lazy_import("pandas")
@@ -11,10 +12,6 @@ np, pd = lazy_import("numpy"), lazy_import("pandas")
 @functools.cache
 def _copies_on_write() -> bool:
     return int(pd.__version__.partition(".")[0]) >= 3
-
-
-def _has_exact_floats(integers: Any) -> bool:
-    return max(-int(integers.min(initial=0)), int(integers.max(initial=0))) <= 1 << 53
 
 
 class Pandas(Tables):

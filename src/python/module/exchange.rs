@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use crate::handover::{Imported, Sharing};
+use crate::python::casts::losing_digits;
 use crate::python::frameworks::in_python::InPython;
 use crate::python::frameworks::{ArrayType, Framework, FrameworkRef, catalogue};
 use crate::python::import;
@@ -16,7 +17,7 @@ use crate::python::values::arguments::{self, Argument};
 use crate::python::values::errors::{raise, with_operation_name};
 use crate::python::values::streams;
 use crate::python::work::{into_plain_tensor, on_stream, order_export};
-use crate::{CopyMode, Device, Request};
+use crate::{CopyMode, DType, Device, Request};
 
 /// The tensor that `request` makes of `source`, which was taken from `x`.
 #[inline(always)]
@@ -115,6 +116,16 @@ pub(super) fn framework_of(x: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
         catalogue::remember(framework);
     }
     Ok(found.map(|framework| framework.name().into()))
+}
+
+/// Whether `float64` has every digit of these integers.
+#[pyfunction]
+#[pyo3(signature = (integers, /))]
+pub(super) fn _has_exact_floats(integers: &Bound<'_, PyAny>) -> PyResult<bool> {
+    with_operation_name("asarray", || {
+        let source = import::producer(integers, Options::default())?;
+        Ok(losing_digits(integers.py(), &source, DType::F64)?.is_none())
+    })
 }
 
 /// Takes the frameworks of `dlbridge.frameworks`, once.

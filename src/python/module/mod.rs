@@ -12,7 +12,7 @@ use std::num::NonZeroUsize;
 
 use batch::{concat, stack};
 use convert::{Explanation, explain};
-use exchange::{_register, _set_built_in, asarray, framework_of, from_dlpack};
+use exchange::{_has_exact_floats, _register, _set_built_in, asarray, framework_of, from_dlpack};
 use placement::{_call_on, _gpu_of};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -238,7 +238,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         ($($function:ident)*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
     add_functions! {
-        _call_on _call_plainly _convert_tree _flatten _give _gpu_of _is_tensor _open_shared _register _set_built_in _unpickle _xla_handlers allclose array_equal
+        _call_on _call_plainly _convert_tree _flatten _give _gpu_of _has_exact_floats _is_tensor _open_shared _register _set_built_in _unpickle _xla_handlers allclose array_equal
         asarray concat empty explain framework_of from_dlpack frombytes get_num_threads
         release_cached_memory set_num_threads stack zeros
     }
