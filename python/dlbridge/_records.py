@@ -98,7 +98,7 @@ def redeem(ticket: Any, op: Op) -> Record | None:
     # Reading a ticket on a GPU waits for all that is queued before it.
     if first and first.op.calls == op.calls and _gpu_of([ticket]):
         return first
-    numbers = set(asarray(ticket).flatten().tolist()) if op.calls else {asarray(ticket).item()}
+    numbers = set(asarray(ticket).flatten().tolist())
     if len(numbers) == 1:
         (number,) = numbers
         record = _held[number][0] if number in _held else _cache.take(number)

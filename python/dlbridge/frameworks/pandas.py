@@ -43,7 +43,7 @@ class Pandas(Tables):
         blocks = table._mgr.blocks
         if len(blocks) != 1 or not _copies_on_write():
             return table.to_numpy()
-        # What `to_numpy` gives, in a quarter of its time.
+        # What `to_numpy` gives, without its layers of Python.
         array = blocks[0].values.T
         array.setflags(False)
         return array

@@ -1,6 +1,6 @@
 //! The few parts of NumPy's C API that we use, which are the same in its ABI versions 1 and 2.
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -319,8 +319,7 @@ impl Api {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let py = array.py();
         // `as_strided` and `sliding_window_view` put one of these in between.
-        // SAFETY: an object keeps its class alive, whose name is a C string.
-        while unsafe { CStr::from_ptr((*base.get_type_ptr()).tp_name) } == c"DummyArray" {
+        while !buffer::is_buffer(&base) && base.get_type().name()? == "DummyArray" {
             let inner = base.getattr(intern!(py, "base"))?;
             let Some(next) = self.base_of(&inner) else { return Ok(None) };
             base = next;
