@@ -5,17 +5,19 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ._arrays import Arrays, Example, Spec, is_inexact
+from ._arrays import Arrays, Example, Spec, dtype_name, is_inexact
 from ._containers import PLAIN_TYPES, split
-from ._errors import name_place
 from ._function import Function
 from ._inside import Inside
 from ._native import _flatten, _give, _gpu_of, convert, framework_of
 from ._operator import Backward, Forward
 from ._state import Cell, Journal
-from ._walk import Outline, flatten_arguments, flatten_returns, frozen
+from ._walk import Outline, flatten_returns, frozen
 
 T = TypeVar("T")
+
+# The outline of a call that has none.
+_ONE_ARGUMENT = _flatten({"args": (...,), "kwargs": {}}, bool, split, False, True, False)[1]
 
 
 class Form(NamedTuple):
@@ -60,7 +62,7 @@ class Call:
         """For a call that is differentiated, batched or traced, and so may run again later."""
         if self.float_dtype is not None:
             return
-        is_wide = any([Spec.of(x).dtype in ("float64", "complex128") for x in operands])
+        is_wide = any([dtype_name(x.dtype) in ("float64", "complex128") for x in operands])
         self.float_dtype = "float64" if is_wide else "float32"
         self.frozen = self.outline and frozen(self.outline)
         if self.function.copy is not False:
@@ -107,13 +109,17 @@ class Call:
         arguments = outline.filled(leaves)
         return arguments["args"], arguments["kwargs"]
 
-    def take_in(self, x: Any, position: int, copy: bool | None, gpu: str | None = None) -> Any:
-        inside, is_compiled = self.function.inside, self.function.is_compiled
-        try:
-            return inside.usable(_give(x, inside.target, None, copy, gpu, is_compiled))
-        except Exception as error:
-            name_place(error, "wrap", self.path(position))
-            raise
+    def take_in(
+        self, arrays: Sequence[Any], places: Sequence[int], copy: bool | None, gpu: str | None = None
+    ) -> Arrays:
+        """In the function's framework. Any that has no place, as a seed has not, gets the first."""
+        function = self.function
+
+        def path(at: int) -> str:
+            return self.path(places[at if at < len(places) else 0])
+
+        given = _give(arrays, function.target, copy, gpu, function.is_compiled, path)
+        return function.inside.usable(given)
 
     def take_in_constants(self, copy: bool | None, gpu: str | None) -> Arrays:
         if not self.constants:
@@ -121,7 +127,7 @@ class Call:
         count = len(self.places) + len(self.constants)
         positions = sorted(set(range(count)).difference(self.places))
         return [
-            x if self.is_passed_through(x) else self.take_in(x, at, copy, gpu)
+            x if self.is_passed_through(x) else self.take_in([x], [at], copy, gpu)[0]
             for x, at in zip(self.constants, positions, strict=True)
         ]
 
@@ -129,9 +135,9 @@ class Call:
         """Calls `work` with the inputs and the constants. If an input is on a GPU, that is the
         current device meanwhile, and the constants and any scalars go there."""
         if (gpu := _gpu_of(inputs)) is None:
-            return work(inputs, self.take_in_constants(copy, None))
+            return work(inputs, self.take_in_constants(copy, None) if self.constants else [])
         inside = self.function.inside
-        inputs = [x if len(x.shape) else _give(x, inside.target, device=gpu) for x in inputs]
+        inputs = [x if len(x.shape) else convert(x, inside.target, device=gpu) for x in inputs]
         return inside.call_on(gpu, lambda: work(inputs, self.take_in_constants(copy, gpu)))
 
     def evaluate(self, operands: Arrays, constants: Arrays) -> tuple[Arrays, Form]:
@@ -170,7 +176,7 @@ class Call:
             is_wide = self.float_dtype == "float64"
             dtype = self.float_dtype if type(x) is float else f"complex{128 if is_wide else 64}"
         inside = self.function.inside
-        return inside.usable(convert(x, inside.target, dtype=dtype, narrow=True))
+        return inside.usable([convert(x, inside.target, dtype=dtype, narrow=True)])[0]
 
     def _as_before(self, result: Any, outline: Outline) -> Arrays:
         leaves: Arrays = [None] * outline.leaf_count
@@ -188,33 +194,39 @@ class Call:
             ) from None
         return leaves
 
-    def gradients(self, operands: Arrays, constants: Arrays, seeds: Arrays) -> Arrays:
-        """What the user's `backward` gives for each operand."""
-        assert self.function.backward and self.form
+    def gradients(
+        self, operands: Arrays, constants: Arrays, seeds: dict[int, Any], wanted: Sequence[int]
+    ) -> Arrays:
+        """What the user's `backward` gives for the `wanted` operands. Seeds that are missing, and
+        gradients too, are zeros."""
+        backward, inside, form = self.function.backward, self.function.inside, self.form
+        assert backward and form
+        every_seed = [seeds.get(at) for at in range(len(form.specs))]
+        for at, spec in enumerate(form.specs):
+            if at not in seeds and is_inexact(spec.dtype):
+                every_seed[at] = inside.zeros(spec, next(iter(seeds.values())))
         args, kwargs = self.arguments(operands, constants)
-        is_flat = type(self.function.backward) is Backward
-        given = self.function.backward(
-            seeds if is_flat else self.form.outline.filled(seeds), *args, **kwargs
-        )
-        given = (given,) if len(args) == 1 and not isinstance(given, tuple | list) else given
-        outline = self.outline or flatten_arguments(operands, {})[1]
-        found: dict[int, Any] = {}
-        placed, inside = dict(zip(self.places, operands, strict=True)), self.function.inside
+        is_flat = type(backward) is Backward
+        given = backward(every_seed if is_flat else form.outline.filled(every_seed), *args, **kwargs)
+        given = (given,) if len(args) == 1 and not isinstance(given, (tuple, list)) else given
+        outline = self.outline or _ONE_ARGUMENT
         try:
-            for at, given_here in outline.leaves_in(
-                {"args": given, "kwargs": None}, split, True, None
-            ):
-                if at in placed:
-                    gradient = self._as_gradient(given_here, at, placed[at])
-                    if (tied := found.get(at)) is not None:
-                        gradient = inside.total(inside.stack([tied, gradient]))
-                    found[at] = gradient
+            leaves = outline.leaves_in({"args": given, "kwargs": None}, split, True, None)
         except LookupError:
             raise ValueError(
                 "wrap: backward must return a tuple with a gradient or None for each positional "
                 "argument, in the form of that argument"
             ) from None
-        return [found.get(at) for at in self.places]
+        placed = dict(zip(self.places, operands, strict=True))
+        found: dict[int, Any] = {}
+        for at, given_here in leaves:
+            if at in placed:
+                gradient = self._as_gradient(given_here, at, placed[at])
+                if (tied := found.get(at)) is not None:
+                    gradient = inside.total(inside.stack([tied, gradient]))
+                found[at] = gradient
+        pairs = [(found.get(self.places[at]), operands[at]) for at in wanted]
+        return [inside.zeros(Spec.of(like), like) if x is None else x for x, like in pairs]
 
     def _as_gradient(self, gradient: Any, position: int, operand: Any) -> Any:
         spec = Spec.of(operand)

@@ -109,14 +109,8 @@ class Evaluation:
             each = functools.partial(self._by_backward, inner, layer)
             pairs = zip(self._batch(each, batch, inputs, samples), layer.inputs, strict=True)
             return [x if batch.mapped[at] else self.inside.total(x) for x, at in pairs]
-        assert self.call.form
         given = dict(zip(layer.results, seeds, strict=True))
-        for at, spec in enumerate(self.call.form.specs):
-            if at not in given and ("float" in spec.dtype or "complex" in spec.dtype):
-                given[at] = self.inside.zeros(spec, seeds[0])
-        every_seed = [given.get(at) for at in range(len(self.call.form.specs))]
-        gradients = self.call.gradients(primals, self.constants, every_seed)
-        return self._or_zeros(*([each[at] for at in layer.inputs] for each in (gradients, primals)))
+        return self.call.gradients(primals, self.constants, given, layer.inputs)
 
     def _jvp(
         self,

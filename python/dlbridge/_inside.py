@@ -105,9 +105,9 @@ class Inside:
         """Whether one of its arrays is of a kind that no other framework has."""
         return False
 
-    def usable(self, x: Any) -> Any:
-        """An argument as the framework's operators take it."""
-        return x
+    def usable(self, arrays: Arrays) -> Arrays:
+        """Arguments as the framework's operators take them."""
+        return arrays
 
     def detached(self, x: Any) -> Any:
         return x
@@ -117,10 +117,10 @@ class Inside:
         return x if self.is_immutable else convert(x, like=x, copy=True)
 
     def zeros(self, spec: Spec, like: Any) -> Any:
-        return self.usable(convert(zeros(spec.shape, spec.dtype), like=like))
+        return self.usable([convert(zeros(spec.shape, spec.dtype), like=like)])[0]
 
     def element(self, x: Any, index: int) -> Any:
-        return self.usable(convert(asarray(x)[index], like=x))
+        return self.usable([convert(asarray(x)[index], like=x)])[0]
 
     def stack(self, parts: Arrays) -> Any:
         return convert(stack(parts), self.target)

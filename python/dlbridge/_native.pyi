@@ -39,8 +39,11 @@ __all__ = [
     "_convert_tree",
     "_flatten",
     "_give",
+    "_give_back",
     "_gpu_of",
     "_has_exact_floats",
+    "_is_idle",
+    "_is_surely_numeric",
     "_is_tensor",
     "_open_shared",
     "_register",
@@ -1226,15 +1229,27 @@ def _flatten(
     /,
 ) -> tuple[list[Any], _Outline]: ...
 def _give(
-    x: object,
-    to: str | ModuleType | None = None,
-    like: object = None,
-    copy: bool | None = None,
-    device: str | None = None,
-    is_for_compiled_code: bool = False,
-) -> Any: ...
+    arrays: Sequence[object],
+    to: str | ModuleType,
+    copy: bool | None,
+    device: str | None,
+    is_for_compiled_code: bool,
+    path: Callable[[int], str],
+    /,
+) -> list[Any]: ...
+def _give_back(
+    results: list[Any],
+    count: int,
+    like: object,
+    copy: bool | None,
+    are_new: bool,
+    path: Callable[[int], str],
+    /,
+) -> None: ...
 def _gpu_of(arrays: list[Any], /, are_converted: bool = True) -> str | None: ...
 def _has_exact_floats(integers: object, /) -> bool: ...
+def _is_idle(name: str, /) -> bool: ...
+def _is_surely_numeric(x: object, /) -> bool: ...
 def _is_tensor(x: object, /) -> bool: ...
 def _register(
     framework: object, source: tuple[type, Callable[[Any], object]] | None, /

@@ -146,6 +146,10 @@ class Op:
         specs = _specs_after(self.layers, specs, lambda x: self.call.foresee(x, device, *example))
         return specs + [Spec(self.calls, "int32")] * self.has_ticket
 
+    def result_path(self, position: int) -> str:
+        form = self.call.form
+        return form.outline.path(position) if form and not self.is_derivative else "a derivative"
+
     def require_possible(self) -> None:
         """Refuses a derivative that would be a constant only because it is unknown."""
         function, form = self.call.function, self.call.form

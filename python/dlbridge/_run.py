@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._arrays import Arrays, Spec, is_inexact
-from ._call import Call, Form
+from ._call import Call, Form, T
 from ._derive import Evaluation, Samples
-from ._errors import name_place
-from ._inside import Evaluator, sample_step
-from ._native import Tensor, _give, _gpu_of, allclose, asarray, explain, framework_of, zeros
-from ._op import Derivative, Op, Vjp
+from ._inside import Evaluator, Pullback, sample_step
+from ._native import Tensor, _give, _give_back, _gpu_of, allclose, asarray, convert, explain, framework_of, zeros
+from ._op import Derivative, Layer, Op, Vjp
 from ._records import Record, issue, redeem
 from ._state import Journal, restore
 from ._turns import having_turn, turn
@@ -19,12 +18,8 @@ from .frameworks import built_in
 _COMPILED_FORMS = 64
 
 
-class _Unshared(list[Any]):
+class Unshared(list[Any]):
     """Results in buffers that nothing else has, as compiled code makes a new one for each."""
-
-
-def _is_immutable(array: Any) -> bool:
-    return built_in(framework_of(array)).is_immutable
 
 
 def run(op: Op, operands: Sequence[Any], is_staged: bool = False) -> Arrays:
@@ -33,7 +28,7 @@ def run(op: Op, operands: Sequence[Any], is_staged: bool = False) -> Arrays:
     A run that `is_staged` is for compiled code: it borrows its operands and keeps no residuals.
     """
     results = _run(op, operands, is_staged)
-    return _Unshared(results) if op.is_native else results
+    return Unshared(results) if op.is_native else results
 
 
 def _run(op: Op, operands: Sequence[Any], is_staged: bool) -> Arrays:
@@ -42,9 +37,9 @@ def _run(op: Op, operands: Sequence[Any], is_staged: bool) -> Arrays:
     if is_plain and not is_staged:
         copy = call.function.copy
         may_write = not (inside.is_immutable or op.is_native)
-        if copy is None and may_write and _is_immutable(operands[0]):
+        if copy is None and may_write and built_in(framework_of(operands[0])).is_immutable:
             copy = True
-        inputs = [call.take_in(x, at, copy) for x, at in zip(operands, call.places, strict=True)]
+        inputs = call.take_in(operands, call.places, copy)
         results, call.form = call.run_with(inputs, call.function.copy, call.evaluate)
         return list(map(inside.detached, results))
 
@@ -56,17 +51,17 @@ def _run(op: Op, operands: Sequence[Any], is_staged: bool) -> Arrays:
     with inside.running(is_differentiated), having_turn(needs_turn):
         if not op.is_derivative:
             first = functools.partial(_run_first, op, is_staged)
-            return _with_inputs(op, operands, is_staged, first)
+            return with_inputs(op, operands, is_staged, first)
         record = redeem(operands[0], op)
         if record and (gradients := _by_pullback(op, record, operands)):
             return gradients
         again = functools.partial(_run_again, op, record or Record(op, [], []))
-        return _with_inputs(op, operands[1:], is_staged, again)
+        return with_inputs(op, operands[1:], is_staged, again)
 
 
-def _with_inputs(
-    op: Op, operands: Sequence[Any], is_staged: bool, work: Callable[[Arrays, Arrays], Arrays]
-) -> Arrays:
+def with_inputs(
+    op: Op, operands: Sequence[Any], is_staged: bool, work: Callable[[Arrays, Arrays], T]
+) -> T:
     """Calls `work` with the inputs and the constants in the function's framework."""
     call = op.call
     copy = call.function.copy
@@ -76,35 +71,46 @@ def _with_inputs(
     # A batch gives the function copies in any case.
     is_only_batch = op.layers and not (op.is_derivative or op.expected)
     is_lent = call.function.copy is None and is_only_batch and not call.function.inside.is_immutable
-    places = call.places + call.places[:1] * (len(operands) - len(call.places))
-    inputs = [
-        call.take_in(x, at, False if is_lent else copy)
-        for x, at in zip(operands, places, strict=True)
-    ]
+    inputs = call.take_in(operands, call.places, False if is_lent else copy)
     return call.run_with(inputs, copy, work)
+
+
+def _evaluate(
+    layers: tuple[Layer, ...],
+    expected: tuple[int, ...],
+    journal: Journal,
+    call: Call,
+    inputs: Arrays,
+    constants: Arrays,
+    samples: Samples | None = None,
+) -> tuple[Arrays, Pullback | None, Any]:
+    evaluation = Evaluation(call, constants, journal, len(layers) + bool(expected))
+    if expected:
+        return *evaluation.with_pullback(layers, inputs, expected), evaluation.form
+    return evaluation.results(layers, inputs, samples or {}), None, evaluation.form
+
+
+def compiled_form(op: Op, expected: tuple[int, ...]) -> Evaluator | None:
+    """If compiling is worth it, and calls of the same structure can be told."""
+    function, layers = op.call.function, op.layers
+    is_worth_it = function.is_compiled and function.returns is None and (layers or expected)
+    if not is_worth_it or (structure := op.call.key()) is None:
+        return None
+    key = structure, layers, expected
+    if (compiled := function.compiled.get(key)) is None:
+        if len(function.compiled) >= _COMPILED_FORMS:
+            function.compiled.clear()
+        bare = functools.partial(_evaluate, layers, expected, Journal(), op.call.without_arrays())
+        compiled = function.compiled.setdefault(key, function.inside.compile(bare))
+    return compiled
 
 
 def _evaluator(op: Op, expected: tuple[int, ...], journal: Journal) -> tuple[Evaluator, bool]:
     """A function from inputs, constants and samples to results, a pullback and a form, and whether
     it is compiled."""
-    function, layers = op.call.function, op.layers
-
-    def evaluate(call: Call, inputs: Arrays, constants: Arrays, samples: Samples) -> Any:
-        evaluation = Evaluation(call, constants, journal, len(layers) + bool(expected))
-        if expected:
-            return *evaluation.with_pullback(layers, inputs, expected), evaluation.form
-        return evaluation.results(layers, inputs, samples), None, evaluation.form
-
-    is_worth_it = function.is_compiled and function.returns is None and (layers or expected)
-    if not is_worth_it or (structure := op.call.key()) is None:
-        return functools.partial(evaluate, op.call), False
-    key = structure, layers, expected
-    if (compiled := function.compiled.get(key)) is None:
-        if len(function.compiled) >= _COMPILED_FORMS:
-            function.compiled.clear()
-        bare = functools.partial(evaluate, op.call.without_arrays())
-        compiled = function.compiled.setdefault(key, function.inside.compile(bare))
-    return compiled, True
+    if compiled := compiled_form(op, expected):
+        return compiled, True
+    return functools.partial(_evaluate, op.layers, expected, journal, op.call), False
 
 
 def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Arrays:
@@ -115,7 +121,7 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
     expected = op.expected if keeps else ()
     journal = Journal(call.cells() if op.has_ticket or op.layers else ())
     evaluate, is_compiled = _evaluator(op, expected, journal)
-    work = functools.partial(evaluate, inputs, constants, {})
+    work = functools.partial(evaluate, inputs, constants)
     results, pullback, form = function.watched(journal, work) if op.has_ticket else work()
     if op.layers or is_compiled:
         call.require_no_opaque(form)
@@ -155,24 +161,31 @@ def _by_pullback(op: Op, record: Record, operands: Sequence[Any]) -> Arrays | No
     positions = {of_input: at for at, of_input in enumerate(expected)}
     if not positions.keys() >= set(layer.inputs):
         return None
-    given = operands[1 + layer.count :]
-    copy, is_compiled = op.call.function.copy, record.is_compiled
-    seeds = [inside.usable(_give(x, inside.target, None, copy, None, is_compiled)) for x in given]
-    by_result = dict(zip(layer.results, seeds, strict=True))
-    pull = functools.partial(record.pullback, by_result)
-    found = inside.call_on(gpu, pull) if (gpu := _gpu_of(seeds)) else pull()
-    gradients = [
-        inside.zeros(record.inputs[at], seeds[0])
-        if found[at] is None
-        else inside.detached(found[at])
-        for at in map(positions.__getitem__, layer.inputs)
-    ]
-    return _Unshared(gradients) if is_compiled else gradients
+    seeds = dict(zip(layer.results, operands[1 + layer.count :], strict=True))
+    found = pull_back(op.call, record.pullback, seeds, record.is_compiled, record.inputs)
+    gradients = [inside.detached(found[positions[at]]) for at in layer.inputs]
+    return Unshared(gradients) if record.is_compiled else gradients
+
+
+def pull_back(
+    call: Call,
+    pullback: Pullback,
+    seeds: dict[int, Any],
+    is_compiled: bool,
+    inputs: Sequence[Spec] = (),
+) -> Arrays:
+    """Applies `pullback` to a caller's seeds. Where it has no gradient, `inputs` say what is 0."""
+    inside, copy = call.function.inside, call.function.copy
+    given = _give(list(seeds.values()), inside.target, copy, None, is_compiled, _in_derivative)
+    seeds = dict(zip(seeds, inside.usable(given), strict=True))
+    gpu = _gpu_of(given)
+    found = inside.call_on(gpu, functools.partial(pullback, seeds)) if gpu else pullback(seeds)
+    return [inside.zeros(inputs[at], given[0]) if x is None else x for at, x in enumerate(found)]
 
 
 def _run_again(op: Op, record: Record, inputs: Arrays, constants: Arrays) -> Arrays:
     inside = op.call.function.inside
-    samples = {at: _give(x, inside.target, copy=True) for at, x in record.samples.items()}
+    samples = {at: convert(x, inside.target, copy=True) for at, x in record.samples.items()}
     earlier = [(cell, value) for cell, value in record.settings if not cell.holds(value)]
     earlier += record.changes
     journal = Journal([*op.call.cells(), *(cell for cell, _ in earlier)])
@@ -187,24 +200,14 @@ def _run_again(op: Op, record: Record, inputs: Arrays, constants: Arrays) -> Arr
 
 
 def given_to(like: Any, op: Op, results: Arrays) -> Arrays:
-    """The results of `op` in the framework of `like`. A ticket stays as it is."""
-    given, copy = [], op.call.function.copy
-    if copy is None and type(results) is _Unshared:
-        copy = False
-    for at, result in enumerate(results[: len(results) - op.has_ticket]):
-        # It may be memory that the function goes on using.
-        needs_copy = copy is None and not _is_immutable(result)
-        try:
-            given.append(_give(result, like=like, copy=needs_copy or copy))
-        except Exception as error:
-            name_place(error, "wrap", result_path(op, at))
-            raise
-    return given + results[len(given) :]
+    """Makes the results of `op` arrays like `like`. A ticket stays as it is."""
+    count, are_new = len(results) - op.has_ticket, type(results) is Unshared
+    _give_back(results, count, like, op.call.function.copy, are_new, op.result_path)
+    return results
 
 
-def result_path(op: Op, position: int) -> str:
-    form = op.call.form
-    return form.outline.path(position) if form and not op.is_derivative else "a derivative"
+def _in_derivative(_position: int) -> str:
+    return "a derivative"
 
 
 def require_foreseen(op: Op, results: Arrays, specs: Sequence[Spec]) -> None:
@@ -213,7 +216,7 @@ def require_foreseen(op: Op, results: Arrays, specs: Sequence[Spec]) -> None:
         found = Spec.of(result)
         if not spec.admits(found):
             raise ValueError(
-                f"wrap: {result_path(op, at)} is {found}, not {spec}; pass returns= to match it"
+                f"wrap: {op.result_path(at)} is {found}, not {spec}; pass returns= to match it"
             )
         if found.dtype != spec.dtype:
             explain(result, "dlbridge", dtype=spec.dtype, narrow=True)

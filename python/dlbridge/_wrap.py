@@ -10,10 +10,10 @@ from collections.abc import Callable
 from types import MethodType, ModuleType
 from typing import Any
 
-from ._arrays import Arrays, is_array
+from ._arrays import Arrays
 from ._call import Call
 from ._function import Function
-from ._native import _call_plainly, _gpu_of, _is_tensor, _Operator, framework_of
+from ._native import _call_plainly, _gpu_of, _is_surely_numeric, _is_tensor, _Operator, framework_of
 from ._op import Op
 from ._operator import Backward, Forward
 from ._run import given_to, run
@@ -76,8 +76,8 @@ def call_wrapped(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
         # It may wait for compiled code that calls back on another thread.
         with having_turn(False):
             return call_wrapped(function, args, kwargs)
-    if len(args) == 1 and not kwargs and _is_tensor(x := args[0]) and is_array(x):
-        leaves, outline = [x], None
+    if len(args) == 1 and not kwargs and _is_surely_numeric(args[0]):
+        leaves, outline = [*args], None
     else:
         leaves, outline = flatten_arguments(args, kwargs)
         leaves = list(map(_value_of, leaves))
@@ -86,7 +86,7 @@ def call_wrapped(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
     is_native = caller == function.name and not (function.backward and framework.has_autograd)
     if is_native or not operands:
         inputs = [
-            call.take_in(x, at, function.copy) if framework_of(x) is None else x
+            call.take_in([x], [at], function.copy)[0] if framework_of(x) is None else x
             for x, at in zip(operands, call.places, strict=True)
         ]
         gpu = _gpu_of(inputs, are_converted=False) if call.constants else None

@@ -195,8 +195,8 @@ class _InMXNet(Inside):
     def running(self, is_differentiated: bool) -> contextlib.AbstractContextManager[Any]:
         return mx.autograd.pause(train_mode=mx.autograd.is_training())  # type: ignore[no-any-return]
 
-    def usable(self, x: Any) -> Any:
-        return _usable(x)
+    def usable(self, arrays: Arrays) -> Arrays:
+        return list(map(_usable, arrays))
 
     def copy(self, x: Any) -> Any:
         return x * 1 if _has_gradient(x) else x.copy()

@@ -2,17 +2,19 @@
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyList, PyTuple};
 
 use super::conversion::{Conversion, Keywords};
 use crate::handover::Writes;
 use crate::python::casts::is_inexact;
-use crate::python::frameworks::{ArrayType, Framework, Habit, NUMPY};
+use crate::python::frameworks::{ArrayType, Framework, Habit, NUMPY, catalogue};
 use crate::python::protocols::numpy::Api;
 use crate::python::tree::{Flatten, Rules, is_surely_numeric, placed};
 use crate::python::values::arguments::Argument;
 use crate::python::values::errors::{COPY_REQUIRED, with_operation_name};
 use crate::{CopyMode, Device};
+
+type Arrays<'py> = Vec<Bound<'py, PyAny>>;
 
 /// `convert`, as `wrap` needs it.
 struct Crossing(Conversion);
@@ -59,24 +61,91 @@ impl Crossing {
             }),
         }
     }
+
+    /// Like [`give`](Self::give), for a function's result. Compiled code's and an operator's `are_new`.
+    #[inline]
+    fn give_result<'py>(
+        &mut self,
+        result: &Bound<'py, PyAny>,
+        copy: Option<bool>,
+        are_new: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let is_unseen =
+            || Api::of_exact_array(result).is_some_and(|api| api.is_sole_holder(result));
+        match copy {
+            None if are_new => self.give(result, Some(false), false),
+            None if is_unseen() => self.give(result, None, true),
+            // It may be memory that the function goes on using.
+            None if !is_immutable(ArrayType::of(result)?.framework) => {
+                self.give(result, Some(true), false)
+            }
+            copy => self.give(result, copy, false),
+        }
+    }
 }
 
-/// `convert`, but 64-bit integers are narrowed if they have to be and fit.
+/// Makes `error` say that it arose where the function `path` says that this position is.
+#[cold]
+fn at_position(path: &Bound<'_, PyAny>, position: usize, error: PyErr) -> PyErr {
+    placed(path.py(), error, "wrap", path.call1((position,)).and_then(|it| it.extract()))
+}
+
+/// `convert` of each array, but 64-bit integers are narrowed if they have to be and fit.
 #[pyfunction]
-#[pyo3(signature = (x, to=None, like=None, copy=None, device=None, is_for_compiled_code=false))]
+#[pyo3(signature = (arrays, to, copy, device, is_for_compiled_code, path, /))]
 pub(super) fn _give<'py>(
-    x: &Bound<'py, PyAny>,
-    to: Argument<'_, 'py>,
-    like: Argument<'_, 'py>,
+    mut arrays: Arrays<'py>,
+    to: &Bound<'py, PyAny>,
     copy: Option<bool>,
     device: Argument<'_, 'py>,
     is_for_compiled_code: bool,
-) -> PyResult<Bound<'py, PyAny>> {
-    with_operation_name("convert", || {
-        let mut crossing = Crossing::new(to, like, device)?;
+    path: &Bound<'py, PyAny>,
+) -> PyResult<Arrays<'py>> {
+    with_operation_name("wrap", || {
+        let mut crossing = Crossing::new(Some(to), None, device)?;
         crossing.0.request.is_for_compiled_code = is_for_compiled_code;
-        crossing.give(x, copy, false)
+        for (position, x) in arrays.iter_mut().enumerate() {
+            *x = crossing.give(x, copy, false).map_err(|it| at_position(path, position, it))?;
+        }
+        Ok(arrays)
     })
+}
+
+/// Replaces the first `count` of a function's results by arrays like `like`.
+#[pyfunction]
+#[pyo3(signature = (results, count, like, copy, are_new, path, /))]
+pub(super) fn _give_back(
+    results: &Bound<'_, PyList>,
+    count: usize,
+    like: &Bound<'_, PyAny>,
+    copy: Option<bool>,
+    are_new: bool,
+    path: &Bound<'_, PyAny>,
+) -> PyResult<()> {
+    with_operation_name("wrap", || {
+        let mut crossing = Crossing::new(None, Some(like), None)?;
+        (0..count).try_for_each(|position| {
+            // Out of the list, it may have no other reference.
+            let result = results.get_item(position)?;
+            results.set_item(position, like.py().None())?;
+            let given = crossing.give_result(&result, copy, are_new);
+            results.set_item(position, given.map_err(|it| at_position(path, position, it))?)
+        })
+    })
+}
+
+/// Whether a built-in framework is known to record nothing on this thread, but perhaps gradients.
+#[pyfunction]
+#[pyo3(signature = (name, /))]
+pub(super) fn _is_idle(py: Python<'_>, name: &str) -> PyResult<bool> {
+    with_operation_name("wrap", || catalogue::reserved(name).map_or(Ok(false), |it| it.is_idle(py)))
+}
+
+/// Whether it can be told at once that x is an array of numbers.
+#[pyfunction]
+#[pyo3(signature = (x, /))]
+pub(super) fn _is_surely_numeric(x: &Bound<'_, PyAny>) -> PyResult<bool> {
+    with_operation_name("wrap", || Ok(is_surely_numeric(x, ArrayType::of(x)?)))
 }
 
 fn is_immutable(framework: Option<&dyn Framework>) -> bool {
@@ -113,8 +182,6 @@ struct Plain<'a, 'py> {
     detached: &'a Bound<'py, PyAny>,
     apart: &'a Bound<'py, PyAny>,
 }
-
-type Arrays<'py> = Vec<Bound<'py, PyAny>>;
 
 impl<'a, 'py> Plain<'a, 'py> {
     #[inline]
@@ -224,16 +291,7 @@ impl<'a, 'py> Plain<'a, 'py> {
             if !self.detached.is_none() {
                 *leaf = self.detached.call1((&*leaf,))?;
             }
-            let is_unseen = Api::of_exact_array(leaf).is_some_and(|api| api.is_sole_holder(leaf));
-            match copy {
-                None if self.has_new_results => crossing.give(leaf, Some(false), false),
-                None if is_unseen => crossing.give(leaf, None, true),
-                // It may be memory that the function goes on using.
-                None if !is_immutable(ArrayType::of(leaf)?.framework) => {
-                    crossing.give(leaf, Some(true), false)
-                }
-                copy => crossing.give(leaf, copy, false),
-            }
+            crossing.give_result(leaf, copy, self.has_new_results)
         };
         if copy != Some(false) && are_distinct_arrays(std::slice::from_ref(&result)) {
             return give(&mut result)

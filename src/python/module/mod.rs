@@ -10,31 +10,18 @@ mod tree;
 
 use std::num::NonZeroUsize;
 
-use batch::{concat, stack};
-use convert::{Explanation, explain};
-use exchange::{_has_exact_floats, _register, _set_built_in, asarray, framework_of, from_dlpack};
-use placement::{_call_on, _gpu_of};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::operator::{_xla_handlers, PyOperator};
-use super::transport;
-use super::tree::{_flatten, _is_tensor, Outline};
-use call::{_call_plainly, _give};
-use tree::_convert_tree;
-
-use super::frameworks::{in_python, streams};
+use super::frameworks::streams;
 use super::libtorch::LibTorch;
-use super::object::PyTensor;
-use super::pickle::_unpickle;
 use super::protocols::{Options, Purpose, buffer};
 use super::values::arguments::{self, Argument};
-use super::values::dtype::PyDType;
 use super::values::errors::{
     BAD_AXIS, COPY_REQUIRED, CUDA, NOT_A_PRODUCER, NOT_IN_PLACE, raise, with_operation_name,
 };
 use super::work::{Signals, into_plain_tensor, on_stream, run_on};
-use super::{capi, import, owner, sharing};
+use super::{capi, import, owner, sharing, transport};
 use crate::allocate::Placement;
 use crate::storage::Contents;
 use crate::{DType, Device, Tensor, TensorSpec, Tolerance, copy};
@@ -235,21 +222,26 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     super::rust_numpy::offer_our_table(module.py());
     let _ = crate::cuda::LOADED.set(streams::loaded);
     macro_rules! add_functions {
-        ($($function:ident)*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
+        ($($($part:ident)::+)*) => {
+            $(module.add_function(wrap_pyfunction!($($part)::+, module)?)?;)*
+        };
     }
     add_functions! {
-        _call_on _call_plainly _convert_tree _flatten _give _gpu_of _has_exact_floats _is_tensor _open_shared _register _set_built_in _unpickle _xla_handlers allclose array_equal
-        asarray concat empty explain framework_of from_dlpack frombytes get_num_threads
-        release_cached_memory set_num_threads stack zeros
+        allclose array_equal empty frombytes get_num_threads _open_shared release_cached_memory
+        set_num_threads zeros batch::concat batch::stack convert::convert convert::explain
+        call::_call_plainly call::_give call::_give_back call::_is_idle call::_is_surely_numeric
+        exchange::asarray exchange::framework_of exchange::from_dlpack exchange::_has_exact_floats
+        exchange::_register exchange::_set_built_in placement::_call_on placement::_gpu_of
+        tree::_convert_tree super::tree::_flatten super::tree::_is_tensor
+        super::operator::_xla_handlers super::pickle::_unpickle
     }
-    module.add_function(wrap_pyfunction!(convert::convert, module)?)?;
-    module.add_class::<Outline>()?;
-    module.add_class::<Explanation>()?;
-    module.add_class::<PyDType>()?;
-    module.add_class::<PyOperator>()?;
-    module.add_class::<PyTensor>()?;
-    module.add_class::<in_python::Importer>()?;
-    module.add_class::<in_python::PyImported>()?;
+    module.add_class::<convert::Explanation>()?;
+    module.add_class::<super::PyTensor>()?;
+    module.add_class::<super::frameworks::in_python::Importer>()?;
+    module.add_class::<super::frameworks::in_python::PyImported>()?;
+    module.add_class::<super::operator::PyOperator>()?;
+    module.add_class::<super::tree::Outline>()?;
+    module.add_class::<super::values::dtype::PyDType>()?;
     for error in [&COPY_REQUIRED, &CUDA, &BAD_AXIS, &NOT_A_PRODUCER, &NOT_IN_PLACE] {
         module.add(error.name, error.class(module.py())?)?;
     }

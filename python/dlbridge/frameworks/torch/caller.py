@@ -9,9 +9,10 @@ import torch
 from torch.autograd import forward_ad
 
 from ..._arrays import Arrays, Spec
-from ..._native import convert
+from ..._native import _is_idle, convert
 from ..._op import Jvp, Op, Vjp
 from ..._run import given_to, require_foreseen, run
+from ..._step import Step
 from . import private
 from .inside import dense
 
@@ -19,6 +20,10 @@ _STAND_INS = frozenset(["FakeTensor", "FunctionalTensor"])
 
 
 def cross(op: Op, operands: Sequence[Any]) -> Arrays:
+    if _is_eager(operands) and torch.is_grad_enabled():
+        wanted = tuple([at for at, x in enumerate(operands) if x.requires_grad])
+        if wanted and (step := Step.of(op, operands, wanted)):
+            return list(_Step.apply(step, *operands))
     if transforms := private.transforms():
         return _cross_transformed(op, operands, [each.key().name for each in transforms])
     if private.may_be_dual() or _needs_gradient(operands):
@@ -26,6 +31,11 @@ def cross(op: Op, operands: Sequence[Any]) -> Arrays:
     if not _is_tracing(operands):
         return _run_now(op, operands)
     return _record(op, operands) if _has_dual_level() else _trace(op, operands)
+
+
+def _is_eager(tensors: Sequence[Any]) -> bool:
+    """Whether nothing but reverse-mode autograd can see a use of them."""
+    return _is_idle("torch") and _STAND_INS.isdisjoint([type(x).__name__ for x in tensors])
 
 
 def _cross_transformed(op: Op, operands: Sequence[Any], kinds: list[str]) -> Arrays:
@@ -98,16 +108,13 @@ class _Crossing(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        inputs = [at for at, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed]
-        live = [at for at in ctx.floats if seeds[at] is not None]
-        gradients = {}
-        if live:
-            primals = ctx.saved_tensors[: ctx.primal_count]
-            vjp = ctx.op.derived(Vjp, ctx.count, inputs, live)
-            found = cross(vjp, [*primals, *(dense(seeds[at]) for at in live)])
-            operands = primals[len(primals) - ctx.count :]
-            gradients = {at: x.to(operands[at].device) for at, x in zip(inputs, found, strict=True)}
-        return None, *map(gradients.get, range(ctx.count))
+        wanted = [at for at, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed]
+        live = {at: dense(seeds[at]) for at in ctx.floats if seeds[at] is not None}
+        if not live:
+            return (None,) * (1 + ctx.count)
+        primals = ctx.saved_tensors[: ctx.primal_count]
+        found = cross(ctx.op.derived(Vjp, ctx.count, wanted, live), [*primals, *live.values()])
+        return _for_each_input(primals[-ctx.count :], wanted, found)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -146,6 +153,49 @@ class _UntransformedCrossing(torch.autograd.Function):
 
     backward = staticmethod(_Crossing.backward)
     jvp = staticmethod(_Crossing.jvp)
+
+
+class _Step(torch.autograd.Function):
+    """An eager call that is a `Step`."""
+
+    @staticmethod
+    def forward(ctx: Any, step: Step, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results, pullback = step.forward(operands, _example(step.op, operands))
+        if is_shared := step.op.call.function.copy is False:
+            results = apart(results, operands)
+        # On a saved tensor, the residuals go when torch lets go of what was saved.
+        holder = torch.Tensor()
+        vars(holder)["pullback"], ctx.step = pullback, step
+        ctx.save_for_backward(holder, *operands, *results * is_shared)
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        step, count = ctx.step, len(ctx.step.op.call.places)
+        live = {at: dense(seed) for at, seed in enumerate(seeds) if seed is not None}
+        if not live:
+            return (None,) * (1 + count)
+        holder, *operands = ctx.saved_tensors[: 1 + count]
+        # A hook on saved tensors may give back another object.
+        pullback = vars(holder).get("pullback")
+        if torch.is_grad_enabled() or not _is_eager(seeds) or (step.compiled and not pullback):
+            blank = torch.zeros((), dtype=torch.int32, device="cpu")
+            found = cross(step.vjp(live), [blank, *operands, *live.values()])
+        else:
+            found = step.backward(operands, live, pullback, _example(step.op, operands))
+        return _for_each_input(operands, step.wanted, found)
+
+
+def _for_each_input(
+    operands: Sequence[Any], wanted: Sequence[int], gradients: Arrays
+) -> tuple[Any, ...]:
+    """What a `backward` returns, whose first input is no tensor."""
+    found: Arrays = [None] * len(operands)
+    for at, gradient in zip(wanted, gradients, strict=True):
+        is_beside = gradient.is_cpu and operands[at].is_cpu
+        found[at] = gradient if is_beside else gradient.to(operands[at].device)
+    return None, *found
 
 
 def _is_exporting() -> bool:
