@@ -14,13 +14,14 @@ pub(super) fn guard_this_thread() {
 }
 
 /// Python's main thread is the one that finalizes, so it is never ended and needs no guard.
-pub(super) fn note_main_thread(py: pyo3::Python<'_>) -> pyo3::PyResult<()> {
+/// Returns whether this is it.
+pub(super) fn note_main_thread(py: pyo3::Python<'_>) -> pyo3::PyResult<bool> {
     use pyo3::prelude::*;
-    let _id: usize =
-        py.import("threading")?.call_method0("main_thread")?.getattr("ident")?.extract()?;
+    let threading = py.import("threading")?;
+    let id: usize = threading.call_method0("main_thread")?.getattr("ident")?.extract()?;
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    glibc::MAIN_THREAD.store(_id, std::sync::atomic::Ordering::Relaxed);
-    Ok(())
+    glibc::MAIN_THREAD.store(id, std::sync::atomic::Ordering::Relaxed);
+    threading.call_method0("get_ident")?.eq(id)
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

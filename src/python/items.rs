@@ -7,8 +7,8 @@ use pyo3::types::{PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::borrows::while_unborrowed;
+use super::heap;
 use super::object::PyTensor;
-use super::reserve;
 use crate::copy::stored_form;
 use crate::cuda::Buffer;
 use crate::{Device, Index, Scalar, Tensor};
@@ -68,7 +68,7 @@ impl Rows {
         if self.__length_hint__() == 0 {
             return Ok(None);
         }
-        reserve::require()?;
+        heap::require_reserve()?;
         // As with a list's iterator, threads that share one may get a row twice.
         let (whole, at) = (self.whole.get(), self.next.load(Relaxed));
         self.next.store(at + 1, Relaxed);

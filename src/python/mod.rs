@@ -4,7 +4,7 @@
 //! those that are declared before it.
 
 mod daemon;
-mod reserve;
+mod heap;
 
 mod owner;
 

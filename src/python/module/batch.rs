@@ -14,7 +14,7 @@ use crate::python::protocols::Options;
 use crate::python::values::arguments::{self, Argument};
 use crate::python::values::errors::{raise, with_operation_name};
 use crate::python::work::{into_plain_tensor, make_from, on_stream, write_from};
-use crate::python::{import, reserve, transport};
+use crate::python::{heap, import, transport};
 use crate::storage::{try_push, try_with_capacity};
 use crate::{Device, Request, Result};
 
@@ -26,7 +26,7 @@ fn take_all(tensors: &Bound<'_, PyAny>, options: Options) -> PyResult<Vec<Import
         try_with_capacity(tensors.cast_exact::<PyList>().map_or(0, |list| list.len()))?;
     for tensor in tensors.try_iter()? {
         let tensor = tensor?;
-        tensors.py().check_signals().and(reserve::require())?;
+        tensors.py().check_signals().and(heap::require_reserve())?;
         import::with_array_like(&tensor, ArrayType::of(&tensor)?, options, |source| {
             PyResult::Ok(try_push(&mut sources, source?)?)
         })?;

@@ -216,7 +216,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     // First, as it refuses a sub-interpreter before anything of ours is made in one.
     owner::require_main_interpreter(module.py())?;
     owner::watch_for_exit(module.py())?;
-    super::daemon::note_main_thread(module.py())?;
+    if super::daemon::note_main_thread(module.py())? {
+        super::heap::start_caching_on_this_thread();
+    }
     #[cfg(unix)]
     super::borrows::keep_across_forks();
     super::rust_numpy::offer_our_table(module.py());

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::conversion::{Conversion, Keywords, Plan, dtype_of};
 use crate::copy::{Encoding, is_for_one_thread, on_each};
 use crate::handover::{Imported, Sharing, Writes};
-use crate::python::reserve;
+use crate::python::heap;
 use crate::python::tree::{Flatten, Outline, Rules};
 use crate::python::values::arguments::{self, Argument};
 use crate::python::values::errors::{raise, with_operation_name};
@@ -96,7 +96,7 @@ impl<'py> Converter<'_, 'py> {
     }
 
     fn start(&mut self, position: usize) -> PyResult<Outcome<'py>> {
-        reserve::require()?;
+        heap::require_reserve()?;
         let (x, floats, conversion) = (&self.leaves[position], self.floats, self.conversion);
         let cast_for = |dtype| floats.filter(|_| is_float(dtype));
         if conversion.is_met_by(x, None)?

@@ -10,7 +10,7 @@ use super::outline::{Branch, Outline, Part};
 use super::{path_of, placed};
 use crate::py_once::intern;
 use crate::python::frameworks::{ArrayType, Route};
-use crate::python::reserve;
+use crate::python::heap;
 use crate::python::values::errors::{raise, with_operation_name};
 use crate::storage::{try_push, try_with_capacity};
 
@@ -139,7 +139,7 @@ impl<'a, 'py> Flatten<'a, 'py> {
         if let Some((_, part)) = self.done.get(&node.as_ptr().addr()) {
             return Ok(part.clone_ref(node.py()));
         }
-        reserve::require()?;
+        heap::require_reserve()?;
         let untied = self.untied;
         let part = match Container::of_built_in(node) {
             Some((container, values)) => self.visit_values(node, container, values, parent)?,

@@ -11,7 +11,7 @@ use pyo3::types::{PyDict, PyTuple, PyType};
 pub(crate) use crate::kernel::errors::set_operation;
 use crate::kernel::errors::{marked, named, of_class};
 use crate::py_once::PyOnce;
-use crate::python::{daemon, owner, reserve};
+use crate::python::{daemon, heap, owner};
 use crate::{Error, ErrorKind};
 
 /// An exception class of ours.
@@ -176,7 +176,7 @@ pub(crate) fn with_operation_name<T>(
     body: impl FnOnce() -> PyResult<T>,
 ) -> PyResult<T> {
     daemon::guard_this_thread();
-    reserve::require()?;
+    heap::require_reserve()?;
     owner::release_deferred();
     named(operation, body())
 }

@@ -17,7 +17,7 @@ use crate::python::transport;
 use crate::python::values::arguments;
 use crate::python::values::elements::SIGNAL_INTERVAL;
 use crate::python::values::errors::{raise, wrong_type};
-use crate::python::{import, reserve};
+use crate::python::{heap, import};
 use crate::storage::require_room;
 use crate::{DType, DTypeKind, MAX_RANK, Scalar};
 
@@ -181,7 +181,7 @@ impl<'py> Reader<'py> {
     }
 
     fn keep(&mut self, object: &Bound<'py, PyAny>, kept: Kept<'py>) -> PyResult<()> {
-        reserve::require()?;
+        heap::require_reserve()?;
         self.kept.try_reserve(1).map_err(|_| PyMemoryError::new_err(()))?;
         self.kept.push_back((object.clone(), kept));
         Ok(())

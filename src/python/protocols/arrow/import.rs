@@ -13,8 +13,8 @@ use crate::allocate::Placement;
 use crate::copy::{Encoding, Join, check_cast};
 use crate::handover::Imported;
 use crate::layout::checked_size;
+use crate::python::heap;
 use crate::python::protocols::{Copies, Options, buffer};
-use crate::python::reserve;
 use crate::python::values::errors::{copy_required, wrong_type};
 use crate::python::work::run_on;
 use crate::storage::{Contents, try_push, try_with_capacity};
@@ -120,7 +120,7 @@ fn read_stream<C: Chunk>(
     let mut kind = ColumnType::of(&structs::schema_of(py, &mut stream)?)?;
     let mut chunks = Vec::<Tensor>::new();
     while let Some(array) = structs::next_chunk(py, &mut stream)? {
-        py.check_signals().and(reserve::require())?;
+        py.check_signals().and(heap::require_reserve())?;
         let chunk = read_chunk(py, array.into(), &mut kind)?;
         chunks.pop_if(|last| last.shape()[0] == 0);
         if chunks.is_empty() || chunk.shape()[0] > 0 {
