@@ -193,19 +193,36 @@ impl TensorMut<'_> {
 /// Bytes that start with `value` as an element of `dtype`, which has one lane and is not packed.
 #[inline]
 pub(crate) fn stored_form(value: Scalar, dtype: DType) -> Result<[u8; 16]> {
-    if let (Scalar::Float(value), DType::F32) = (value, dtype) {
-        return Ok(bytemuck::cast([value as f32; 4]));
-    }
-    let (wide, bytes) = widest_form(value, dtype)?;
-    let mut element = bytes;
-    if wide != dtype {
-        check_cast(wide, dtype)?;
-        if let Some(cast) = Cast::new(wide.lane(), dtype.lane(), Encoding::PLAIN, Simd::detect()) {
-            // SAFETY: both arrays hold a scalar of any format.
-            unsafe { cast.run(bytes.as_ptr(), element.as_mut_ptr(), 1) };
+    #[inline(never)]
+    fn by_cast(value: Scalar, dtype: DType) -> Result<[u8; 16]> {
+        let (wide, bytes) = widest_form(value, dtype)?;
+        let mut element = bytes;
+        if wide != dtype {
+            check_cast(wide, dtype)?;
+            if let Some(cast) =
+                Cast::new(wide.lane(), dtype.lane(), Encoding::PLAIN, Simd::detect())
+            {
+                // SAFETY: both arrays hold a scalar of any format.
+                unsafe { cast.run(bytes.as_ptr(), element.as_mut_ptr(), 1) };
+            }
         }
+        Ok(element)
     }
-    Ok(element)
+    fn repeated<T: bytemuck::NoUninit>(value: T) -> Option<[u8; 16]> {
+        Some(std::array::from_fn(|at| bytemuck::bytes_of(&value)[at % size_of::<T>()]))
+    }
+    // Finding a cast would take longer than all the rest of setting one element.
+    let directly = || match (value, dtype) {
+        (Scalar::Float(value), DType::F32) => repeated(value as f32),
+        (Scalar::Float(value), DType::F64) => repeated(value),
+        (Scalar::Int(value), DType::F32) => repeated(i64::try_from(value).ok()? as f32),
+        (Scalar::Int(value), DType::F64) => repeated(i64::try_from(value).ok()? as f64),
+        (Scalar::Int(value), DType::I64) => repeated(i64::try_from(value).ok()?),
+        (Scalar::Int(value), DType::I32) => repeated(i32::try_from(value).ok()?),
+        (Scalar::Int(value), DType::U8) => repeated(u8::try_from(value).ok()?),
+        _ => None,
+    };
+    directly().map_or_else(|| by_cast(value, dtype), Ok)
 }
 
 /// A data type that holds `value`, which is meant for `dtype`, and its bytes in that type.

@@ -7,6 +7,7 @@ use pyo3::types::{PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::borrows::while_unborrowed;
+use super::downcast::Downcast;
 use super::heap;
 use super::object::PyTensor;
 use crate::copy::stored_form;
@@ -16,13 +17,13 @@ use crate::{Device, Index, Scalar, Tensor};
 /// How many elements from the first an index of one integer for each axis leads, if it is such an index.
 #[inline]
 fn offset_of(tensor: &Tensor, key: &Bound<'_, PyAny>) -> Option<isize> {
-    let entries = key.cast_exact::<PyTuple>().map_or(std::slice::from_ref(key), |it| it.as_slice());
+    let entries = key.if_exactly::<PyTuple>().map_or(std::slice::from_ref(key), |it| it.as_slice());
     if entries.len() != tensor.ndim() {
         return None;
     }
     let mut axes = entries.iter().zip(tensor.shape()).zip(tensor.strides());
     axes.try_fold(0isize, |offset, ((entry, &extent), &stride)| {
-        let at: isize = entry.cast_exact::<PyInt>().ok()?.extract().ok()?;
+        let at: isize = entry.if_exactly::<PyInt>()?.extract().ok()?;
         let at = if at < 0 { at + extent as isize } else { at };
         ((at as usize) < extent).then(|| offset.wrapping_add(at.wrapping_mul(stride)))
     })

@@ -4,6 +4,7 @@
 //! those that are declared before it.
 
 mod daemon;
+mod downcast;
 mod heap;
 
 mod owner;

@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 
 use pyo3::prelude::*;
 
+use super::downcast::Downcast;
 use super::owner;
 use crate::Tensor;
 
@@ -41,7 +42,7 @@ impl PyTensor {
         tensor: Tensor,
         notice: Option<WriteNotice>,
     ) -> Self {
-        if let Ok(ours) = array.cast_exact::<Self>() {
+        if let Some(ours) = array.if_exactly::<Self>() {
             return ours.get().view_of(array.py(), tensor);
         }
         let producer = notice.map(|notice| (notice, array.clone().unbind()));

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple, PyType};
 
 use super::borrows::{Access, Borrow};
+use super::downcast::Downcast;
 use super::object::PyTensor;
 use super::protocols::Options;
 use super::values::arguments::{self, Argument, Indices};
@@ -14,7 +15,7 @@ use super::{import, items, numbers, transport};
 use crate::allocate::Placement;
 use crate::copy::Encoding;
 use crate::handover::{Imported, Sharing};
-use crate::{CopyMode, Device, Request, Result, Tensor, TensorMut};
+use crate::{CopyMode, Device, Request, Result, Scalar, Tensor, TensorMut};
 
 impl PyTensor {
     /// The result of `operation`, which is a view of this tensor or a copy.
@@ -125,17 +126,18 @@ impl PyTensor {
         value: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
         // A subclass, such as NumPy's `float64`, is an array too.
-        let is_plain = value.is_exact_instance_of::<PyFloat>()
-            || value.is_exact_instance_of::<PyInt>()
-            || value.is_exact_instance_of::<PyBool>();
-        let (py, number) =
-            (key.py(), is_plain.then(|| arguments::number(value)).transpose()?.flatten());
-        match number {
-            Some(number) if items::set_one(self.tensor(), key, number).is_some() => {
-                self.note_write(py)
-            }
-            Some(number) => self.indexed(key)?.write(py, &[], |tensor| tensor.fill(number)),
-            None => self.indexed(key)?.assign(value, None),
+        let number = if let Some(float) = value.if_exactly::<PyFloat>() {
+            Scalar::Float(float.value())
+        } else if let Some(flag) = value.if_exactly::<PyBool>() {
+            Scalar::Bool(flag.is_true())
+        } else if let Some(integer) = value.if_exactly::<PyInt>() {
+            Scalar::Int(arguments::whole_number(integer)?)
+        } else {
+            return self.indexed(key)?.assign(value, None);
+        };
+        match items::set_one(self.tensor(), key, number) {
+            Some(()) => self.note_write(key.py()),
+            None => self.indexed(key)?.write(key.py(), &[], |tensor| tensor.fill(number)),
         }
     }
 

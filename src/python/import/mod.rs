@@ -12,6 +12,7 @@ use pyo3::exceptions::{PyAttributeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyString};
 
+use super::downcast::Downcast;
 use super::frameworks::{ArrayType, Habit, Masks, Route, catalogue};
 use super::object::PyTensor;
 use super::protocols::{Copies, Options, buffer, capsule, dlpack, interface, numpy, unless_copied};
@@ -99,7 +100,7 @@ fn take<T: From<Imported>>(
     options: Options,
     otherwise: fn(&Bound<'_, PyAny>, &ArrayType, Options) -> PyResult<T>,
 ) -> PyResult<T> {
-    if let Ok(ours) = object.cast_exact::<PyTensor>() {
+    if let Some(ours) = object.if_exactly::<PyTensor>() {
         return Ok(Imported::from(ours.get().tensor().clone()).into());
     }
     let kind = ArrayType::of(object)?;

@@ -7,6 +7,7 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use super::conversion::{Conversion, Keywords};
 use crate::handover::Writes;
 use crate::python::casts::is_inexact;
+use crate::python::downcast::Downcast;
 use crate::python::frameworks::{ArrayType, Framework, Habit, NUMPY, catalogue};
 use crate::python::protocols::numpy::Api;
 use crate::python::tree::{Flatten, Rules, is_surely_numeric, placed};
@@ -221,9 +222,9 @@ impl<'a, 'py> Plain<'a, 'py> {
         arguments: &Bound<'py, PyAny>,
     ) -> PyResult<Option<(Bound<'py, PyAny>, Arrays<'py>)>> {
         let (py, copy) = (arguments.py(), self.copy);
-        let (mut leaves, outline) = match arguments.cast_exact::<PyTuple>().map(|it| it.as_slice())
+        let (mut leaves, outline) = match arguments.if_exactly::<PyTuple>().map(|it| it.as_slice())
         {
-            Ok(all) if are_distinct_arrays(all) => (all.to_vec(), None),
+            Some(all) if are_distinct_arrays(all) => (all.to_vec(), None),
             _ => Flatten::run(arguments, self.of_arguments, "wrap", "")
                 .map(|(leaves, it)| (leaves, Some(it)))?,
         };

@@ -236,7 +236,7 @@ impl Conversion {
             return self.target.share(py, source.tensor);
         };
         if self.target.is(&DLBRIDGE) {
-            return Ok(Bound::new(py, imported(x, source, request)?)?.into_any());
+            return imported(x, source, request).map(Bound::into_any);
         }
         deliver::as_decided(py, &self.target, decision, source, request, self.example_for(x))
     }

@@ -21,29 +21,29 @@ use crate::{CopyMode, DType, Device, Request};
 
 /// The tensor that `request` makes of `source`, which was taken from `x`.
 #[inline(always)]
-pub(super) fn imported(
-    x: &Bound<'_, PyAny>,
+pub(super) fn imported<'py>(
+    x: &Bound<'py, PyAny>,
     source: Imported,
     request: Request,
-) -> PyResult<PyTensor> {
+) -> PyResult<Bound<'py, PyTensor>> {
     let (is_borrowed, first) = (source.sharing() == Sharing::Borrowed, source.tensor.data_ptr());
     let tensor = into_plain_tensor(x.py(), source, request)?;
     if is_borrowed && tensor.data_ptr() == first {
-        Ok(PyTensor::lent_by(x, tensor, ArrayType::of(x)?.write_notice))
+        Bound::new(x.py(), PyTensor::lent_by(x, tensor, ArrayType::of(x)?.write_notice))
     } else {
-        Ok(PyTensor::new(tensor))
+        Bound::new(x.py(), PyTensor::new(tensor))
     }
 }
 
 #[doc = include_str!(env!("DOC_from_dlpack"))]
 #[pyfunction]
 #[pyo3(signature = (x, /, *, device=None, copy=None, stream=None))]
-pub(super) fn from_dlpack(
-    x: &Bound<'_, PyAny>,
+pub(super) fn from_dlpack<'py>(
+    x: &Bound<'py, PyAny>,
     device: Argument<'_, '_>,
     copy: Option<bool>,
     stream: Argument<'_, '_>,
-) -> PyResult<PyTensor> {
+) -> PyResult<Bound<'py, PyTensor>> {
     with_operation_name("from_dlpack", || {
         let request = arguments::request(None, device, copy)?;
         if stream.is_none() && device.is_none() {
@@ -56,11 +56,11 @@ pub(super) fn from_dlpack(
 
 /// Out of line, so that the call without `device=` and `stream=` stays small.
 #[inline(never)]
-fn from_dlpack_with_device_or_stream(
-    x: &Bound<'_, PyAny>,
+fn from_dlpack_with_device_or_stream<'py>(
+    x: &Bound<'py, PyAny>,
     request: Request,
     stream: Argument<'_, '_>,
-) -> PyResult<PyTensor> {
+) -> PyResult<Bound<'py, PyTensor>> {
     let number = stream.map(streams::number).transpose()?;
     let mut source = import::producer(x, Options { stream: number, ..Options::of(request) })?;
     let (from, to) = (source.tensor.device(), request.device.unwrap_or(source.tensor.device()));
@@ -84,7 +84,7 @@ fn from_dlpack_with_device_or_stream(
         && source.stream().is_some_and(|ours| Some(ours.as_raw().addr() as isize) == number);
     let result = on_stream(stream, || imported(x, source, request))?;
     if number.is_some() && !is_ready {
-        order_export(x.py(), result.tensor(), number)?;
+        order_export(x.py(), result.get().tensor(), number)?;
     }
     Ok(result)
 }
@@ -92,12 +92,12 @@ fn from_dlpack_with_device_or_stream(
 #[doc = include_str!(env!("DOC_asarray"))]
 #[pyfunction]
 #[pyo3(signature = (x, /, *, dtype=None, device=None, copy=None))]
-pub(super) fn asarray(
-    x: &Bound<'_, PyAny>,
+pub(super) fn asarray<'py>(
+    x: &Bound<'py, PyAny>,
     dtype: Argument<'_, '_>,
     device: Argument<'_, '_>,
     copy: Option<bool>,
-) -> PyResult<PyTensor> {
+) -> PyResult<Bound<'py, PyTensor>> {
     with_operation_name("asarray", || {
         let request = arguments::request(dtype, device, copy)?;
         imported(x, import::array_like(x, Options::of(request))?, request)

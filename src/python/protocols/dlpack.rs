@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyBufferError, PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
@@ -9,7 +10,7 @@ use pyo3::types::IntoPyDict;
 use super::{Copies, Options, capsule, unless_copied};
 use crate::cuda::Stream;
 use crate::handover::{Imported, Writes};
-use crate::py_once::intern;
+use crate::py_once::{PyOnce, intern};
 use crate::python::values::errors::{copy_required, raise, refusal, wrong_type};
 use crate::python::values::nesting::Level;
 use crate::python::values::{arguments, streams};
@@ -109,10 +110,7 @@ const MAX_VERSION: (u32, u32) = (ffi::VERSION.major, ffi::VERSION.minor);
 
 /// Calls `__dlpack__` with `max_version` alone, which is all that most calls pass.
 #[inline]
-#[cfg(not(any(Py_LIMITED_API, PyPy)))]
 fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    use crate::py_once::PyOnce;
-    use pyo3::IntoPyObjectExt;
     static KEYWORD: PyOnce<[Py<PyAny>; 3]> = PyOnce::new();
     let py = object.py();
     let [method, names, value] = KEYWORD.get_or_try_init(py, || {
@@ -135,14 +133,6 @@ fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> 
         );
         Bound::from_owned_ptr_or_err(py, result)
     }
-}
-
-/// Like the above, for builds that may have no vectorcall.
-#[cfg(any(Py_LIMITED_API, PyPy))]
-fn call_plainly<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let py = object.py();
-    let keywords = [(intern!(py, "max_version"), MAX_VERSION)].into_py_dict(py)?;
-    object.call_method(intern!(py, "__dlpack__"), (), Some(&keywords))
 }
 
 /// What a call asks for, beyond a capsule that is ready on the consumer's stream.

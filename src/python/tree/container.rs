@@ -4,6 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
+use crate::python::downcast::Downcast;
+
 pub(super) enum Container {
     Tuple,
     List,
@@ -22,13 +24,13 @@ impl Container {
     /// `None` unless it is a tuple, a list or a dict of no subclass.
     #[inline]
     pub(super) fn of_built_in<'py>(node: &Bound<'py, PyAny>) -> Option<(Self, Values<'py>)> {
-        if let Ok(tuple) = node.cast_exact::<PyTuple>() {
+        if let Some(tuple) = node.if_exactly::<PyTuple>() {
             return Some((Self::Tuple, tuple.iter().collect()));
         }
-        if let Ok(list) = node.cast_exact::<PyList>() {
+        if let Some(list) = node.if_exactly::<PyList>() {
             return Some((Self::List, list.iter().collect()));
         }
-        let dict = node.cast_exact::<PyDict>().ok()?;
+        let dict = node.if_exactly::<PyDict>()?;
         // No Python code runs in the loop, so nothing changes the dict during it.
         let (keys, values) = pyo3::sync::critical_section::with_critical_section(node, || {
             dict.iter().map(|(key, value)| (key.unbind(), value)).unzip()

@@ -12,6 +12,7 @@ use super::errors::{raise, type_name, wrong_type};
 use crate::handover::Wording;
 use crate::layout::{PerAxis, check_rank};
 use crate::python::daemon;
+use crate::python::downcast::Downcast;
 use crate::{Complex, CopyMode, Index, MAX_RANK, Request, Scalar};
 
 /// An argument that may be left out or `None`.
@@ -61,7 +62,7 @@ pub(crate) fn integer(object: &Bound<'_, PyAny>) -> PyResult<isize> {
 /// One integer, or any iterable of them.
 #[inline]
 pub(crate) fn integers(object: &Bound<'_, PyAny>, out: &mut PerAxis<isize>) -> PyResult<()> {
-    if let Ok(tuple) = object.cast::<PyTuple>() {
+    if let Some(tuple) = object.if_instance::<PyTuple>() {
         check_rank(out.len() + tuple.len())?;
         for item in tuple.iter_borrowed() {
             out.push(integer(&item)?);
@@ -172,17 +173,22 @@ pub(crate) fn index_entry(entry: &Bound<'_, PyAny>) -> PyResult<Index> {
     }
 }
 
+#[inline]
+pub(crate) fn whole_number(integer: &Bound<'_, PyInt>) -> PyResult<i128> {
+    let too_large =
+        |_| raise::<PyValueError>("an integer has more than 128 bits; pass it as a float");
+    integer.extract::<i64>().map(i128::from).or_else(|_| integer.extract().map_err(too_large))
+}
+
 /// The value of a Python `bool`, `int`, `float` or `complex`.
 pub(crate) fn number(object: &Bound<'_, PyAny>) -> PyResult<Option<Scalar>> {
-    Ok(Some(if let Ok(value) = object.cast::<PyFloat>() {
+    Ok(Some(if let Some(value) = object.if_instance::<PyFloat>() {
         Scalar::Float(value.value())
-    } else if let Ok(value) = object.cast::<PyBool>() {
+    } else if let Some(value) = object.if_instance::<PyBool>() {
         Scalar::Bool(value.is_true())
-    } else if object.is_instance_of::<PyInt>() {
-        let too_large =
-            |_| raise::<PyValueError>("an integer has more than 128 bits; pass it as a float");
-        Scalar::Int(object.extract().map_err(too_large)?)
-    } else if let Ok(value) = object.cast::<PyComplex>() {
+    } else if let Some(value) = object.if_instance::<PyInt>() {
+        Scalar::Int(whole_number(value)?)
+    } else if let Some(value) = object.if_instance::<PyComplex>() {
         Scalar::Complex(Complex::new(value.real(), value.imag()))
     } else {
         return Ok(None);

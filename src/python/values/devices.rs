@@ -6,6 +6,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use super::errors::wrong_type;
 use crate::ffi::{DLDevice, DLDeviceType};
 use crate::py_once::{PyOnce, intern};
+use crate::python::downcast::Downcast;
 use crate::{Device, DeviceKind, cuda};
 
 /// A device as it was written, with or without a number.
@@ -35,7 +36,7 @@ impl Named {
 
     /// Without asking any framework what it means by it.
     pub(crate) fn as_written(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Ok(pair) = object.cast::<PyTuple>() {
+        if let Some(pair) = object.if_instance::<PyTuple>() {
             let (kind, device_id) =
                 pair.extract().map_err(|_| wrong_type(object, "a device type and an index"))?;
             let device = DLDevice { device_type: DLDeviceType(kind), device_id }.try_into()?;

@@ -8,6 +8,7 @@ use super::errors::{type_name, with_operation_name, wrong_type};
 use super::typestr;
 use crate::py_once::{PyOnce, intern};
 use crate::python::daemon;
+use crate::python::downcast::Downcast;
 use crate::{DType, Error, ErrorKind};
 
 /// A name, or a dtype of ours, NumPy, torch or a framework that borrows NumPy's.
@@ -18,10 +19,10 @@ pub(crate) fn parse(object: &Bound<'_, PyAny>) -> PyResult<DType> {
     static KNOWN: [PyOnce<(Py<PyAny>, DType)>; 256] = [const { PyOnce::new() }; _];
     const PROBES: usize = 4;
     let py = object.py();
-    if let Ok(name) = object.cast::<PyString>() {
+    if let Some(name) = object.if_instance::<PyString>() {
         return name.to_string_lossy().parse().or_else(|error| by_letter(name, error));
     }
-    if let Ok(ours) = object.cast::<PyDType>() {
+    if let Some(ours) = object.if_instance::<PyDType>() {
         return Ok(ours.get().0);
     }
     let first_place =

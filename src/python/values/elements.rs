@@ -56,11 +56,7 @@ fn nest<'py>(
             }
             let entry =
                 if inner.is_empty() { next(py, values) } else { nest(py, inner, values, made) }?;
-            // The stable ABI has only the slower function.
-            #[cfg(not(any(Py_LIMITED_API, PyPy, GraalPy)))]
             ffi::PyList_SET_ITEM(list.as_ptr(), position, entry.into_ptr());
-            #[cfg(any(Py_LIMITED_API, PyPy, GraalPy))]
-            ffi::PyList_SetItem(list.as_ptr(), position, entry.into_ptr());
         }
         ffi::PyObject_GC_Track(list.as_ptr().cast());
         Ok(list)

@@ -9,6 +9,7 @@ use pyo3::types::{PyComplex, PyFloat, PyInt, PyList, PyRange, PyTuple, PyType};
 use super::run::Run;
 use crate::handover::Imported;
 use crate::layout::{PerAxis, checked_size};
+use crate::python::downcast::Downcast;
 use crate::python::frameworks::ArrayType;
 use crate::python::object::PyTensor;
 use crate::python::protocols::Options;
@@ -242,10 +243,10 @@ impl<'py> Reader<'py> {
         depth: usize,
         visit: &mut impl FnMut(Leaf<'_>) -> PyResult<()>,
     ) -> PyResult<()> {
-        if let Ok(list) = object.cast_exact::<PyList>() {
+        if let Some(list) = object.if_exactly::<PyList>() {
             return self.walk_entries(list.len(), list.iter().map(Ok), outline, depth, visit);
         }
-        if let Ok(tuple) = object.cast_exact::<PyTuple>() {
+        if let Some(tuple) = object.if_exactly::<PyTuple>() {
             return self.walk_entries(tuple.len(), tuple.iter().map(Ok), outline, depth, visit);
         }
         // NumPy's arrays are the commonest, and as cheap to take again as to keep.

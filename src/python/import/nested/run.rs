@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyType};
 
+use crate::python::downcast::Downcast;
 use crate::python::protocols::numpy::ScalarClass;
 use crate::{Complex, DType, Scalar};
 
@@ -56,12 +57,11 @@ impl<'py> Run<'py> {
             return false;
         }
         let value = match kind {
-            Kind::Float => object.cast_exact::<PyFloat>().ok().map(|value| value.value().into()),
+            Kind::Float => object.if_exactly::<PyFloat>().map(|value| value.value().into()),
             Kind::Int => object.extract::<i64>().ok().map(Scalar::from),
-            Kind::Bool => object.cast_exact::<PyBool>().ok().map(|value| value.is_true().into()),
+            Kind::Bool => object.if_exactly::<PyBool>().map(|value| value.is_true().into()),
             Kind::Complex => object
-                .cast_exact::<PyComplex>()
-                .ok()
+                .if_exactly::<PyComplex>()
                 .map(|value| Complex::new(value.real(), value.imag()).into()),
             Kind::NumPy(class) => class.read(object),
         };
