@@ -98,11 +98,28 @@ def differentiable(f: Callable[..., Any]) -> Callable[..., Any]:
     return cast("Callable[..., Any]", ByHand.apply)
 
 
+class HypotByHand(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *xs: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(*xs)
+        return torch.from_numpy(np.hypot(*(x.detach().numpy() for x in xs)))
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        xs = (x.detach().numpy() for x in ctx.saved_tensors)
+        return tuple(map(torch.from_numpy, hypot_gradients(seeds[0].numpy(), *xs)))
+
+
+def hypot_gradients(seed: Any, x: Any, w: Any) -> tuple[Any, Any]:
+    scale = seed / np.hypot(x, w)
+    return scale * x, scale * w
+
+
 def functions(rows: int) -> Iterator[Job]:
     x, w = torch.rand(2, rows, 16)
     jx, jw = jnp.array(x.numpy()), jnp.array(w.numpy())
     in_jax = jax.jit(jnp.hypot)
-    of_numpy, of_jax = wrap(np.hypot, "numpy"), wrap(in_jax, "jax")
+    of_numpy, of_jax = wrap(np.hypot, "numpy", backward=hypot_gradients), wrap(in_jax, "jax")
     of_torch, step = wrap(torch.hypot, "torch"), differentiable(in_jax)
     leaves = [x.clone().requires_grad_(), w.clone().requires_grad_()]
 
@@ -129,11 +146,12 @@ def functions(rows: int) -> Iterator[Job]:
     )
     yield compiled("the same under jit", lambda f: f)
     yield compiled("the same under vmap", jax.vmap)
-    yield (
-        "a gradient through JAX",
-        lambda: torch.autograd.grad(of_jax(*leaves).sum(), leaves),
-        lambda: torch.autograd.grad(step(*leaves).sum(), leaves),
-    )
+
+    def gradient(f: Callable[..., Any]) -> Callable[[], Any]:
+        return lambda: torch.autograd.grad(f(*leaves).sum(), leaves)
+
+    yield "a gradient through JAX", gradient(of_jax), gradient(step)
+    yield "a gradient through NumPy", gradient(of_numpy), gradient(HypotByHand.apply)
 
 
 def measure(job: Job, seconds: float) -> tuple[float, float]:

@@ -110,9 +110,13 @@ class Call:
         return arguments["args"], arguments["kwargs"]
 
     def take_in(
-        self, arrays: Sequence[Any], places: Sequence[int], copy: bool | None, gpu: str | None = None
+        self,
+        arrays: Sequence[Any],
+        places: Sequence[int],
+        copy: bool | None,
+        gpu: str | None = None,
     ) -> Arrays:
-        """In the function's framework. Any that has no place, as a seed has not, gets the first."""
+        """In the function's framework. Errors name their `places`, and for a seed, the first."""
         function = self.function
 
         def path(at: int) -> str:
@@ -206,9 +210,9 @@ class Call:
             if at not in seeds and is_inexact(spec.dtype):
                 every_seed[at] = inside.zeros(spec, next(iter(seeds.values())))
         args, kwargs = self.arguments(operands, constants)
-        is_flat = type(backward) is Backward
-        given = backward(every_seed if is_flat else form.outline.filled(every_seed), *args, **kwargs)
-        given = (given,) if len(args) == 1 and not isinstance(given, (tuple, list)) else given
+        as_result = every_seed if type(backward) is Backward else form.outline.filled(every_seed)
+        given = backward(as_result, *args, **kwargs)
+        given = (given,) if len(args) == 1 and not isinstance(given, tuple | list) else given
         outline = self.outline or _ONE_ARGUMENT
         try:
             leaves = outline.leaves_in({"args": given, "kwargs": None}, split, True, None)

@@ -121,7 +121,8 @@ class Evaluation:
         samples: Samples,
     ) -> Arrays:
         f = self._of_some(inner, primals, layer.inputs, samples)
-        wanted, before, self.may_repeat = [primals[at] for at in layer.inputs], self._mark(), True
+        wanted = [primals[at] for at in layer.inputs]
+        before, self.may_repeat = self.journal.from_now(), True
 
         def chosen(values: Arrays) -> Arrays:
             results = f(values)
@@ -145,12 +146,9 @@ class Evaluation:
         )[1]
         return self._or_zeros(pullback(dict(enumerate(tangents))), likes)
 
-    def _mark(self) -> Journal:
-        return self.journal.from_now()
-
     def _batch(self, f: Checked, layer: Batch, inputs: Arrays, samples: Samples) -> Arrays:
         """One call through the framework's own vmap, or else one for each element."""
-        count, before, self.may_repeat = len(inputs), self._mark(), True
+        count, before, self.may_repeat = len(inputs), self.journal.from_now(), True
         mapped = [*layer.mapped, *[layer.is_of_calls] * len(samples)]
         values = [*inputs, *samples.values()]
 

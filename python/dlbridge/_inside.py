@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
-from ._arrays import Arrays, Spec
+from ._arrays import Arrays, Spec, is_inexact
 from ._native import Tensor, _call_on, allclose, array_equal, asarray, convert, stack, zeros
 from ._state import Cell
 
@@ -30,6 +30,13 @@ def sample_step(size: int) -> int:
 def tolerance_of(dtype: str) -> float:
     """Relative to the largest value: what another order of summing could explain."""
     return 1e-9 if dtype in ("float64", "complex128") else 1e-4 if "16" not in dtype else 3e-2
+
+
+def floats_apart(f: Flat, *inputs: Any) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The results of `f` that have gradients, and the others, each by position."""
+    results = dict(enumerate(f(list(inputs))))
+    floats = {at: x for at, x in results.items() if is_inexact(x.dtype)}
+    return floats, {at: x for at, x in results.items() if at not in floats}
 
 
 class Inside:

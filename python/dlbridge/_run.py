@@ -8,7 +8,18 @@ from ._arrays import Arrays, Spec, is_inexact
 from ._call import Call, Form, T
 from ._derive import Evaluation, Samples
 from ._inside import Evaluator, Pullback, sample_step
-from ._native import Tensor, _give, _give_back, _gpu_of, allclose, asarray, convert, explain, framework_of, zeros
+from ._native import (
+    Tensor,
+    _give,
+    _give_back,
+    _gpu_of,
+    allclose,
+    asarray,
+    convert,
+    explain,
+    framework_of,
+    zeros,
+)
 from ._op import Derivative, Layer, Op, Vjp
 from ._records import Record, issue, redeem
 from ._state import Journal, restore

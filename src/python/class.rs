@@ -9,8 +9,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
 
 use super::frameworks::{FrameworkRef, NUMPY};
 use super::object::PyTensor;
-use super::protocols::exchange::{Exchanged, Table};
-use super::protocols::{arrow, buffer, dlpack, interface};
+use super::protocols::{arrow, buffer, dlpack, exchange, interface};
 use super::values::arguments::{self, Argument, Positional};
 use super::values::dtype::{PyDType, as_numpys};
 use super::values::elements;
@@ -19,16 +18,6 @@ use super::work::{on_stream, ready_on_stream, run_on, wait};
 use super::{deliver, import, items, numbers, pickle, sharing};
 use crate::layout::PerAxis;
 use crate::{CopyMode, Device, Index, Request, Result, Tensor};
-
-impl Exchanged for PyTensor {
-    fn tensor_of(object: Borrowed<'_, '_, PyAny>) -> PyResult<Tensor> {
-        Ok(object.cast::<Self>()?.get().tensor().clone())
-    }
-
-    fn object_for(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-        Self::object(py, tensor)
-    }
-}
 
 #[pymethods]
 impl PyTensor {
@@ -496,8 +485,7 @@ impl PyTensor {
 
     #[classattr]
     fn __dlpack_c_exchange_api__(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        static TABLE: Table = Table::of::<PyTensor>();
-        TABLE.capsule(py)
+        exchange::our_table(py).map(Bound::into_any)
     }
 
     #[doc = include_str!(env!("DOC_Tensor___array__"))]

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use super::allocator::{Allocator, own_array};
 use super::frameworks::streams::StreamSource;
 use super::frameworks::{DLBRIDGE, Entrance, Export, Framework, FrameworkRef, Ordering};
+use super::object::PyTensor;
 use super::transport;
 use super::values::arguments::Argument;
 use super::work::{carry_out, fill_new, order_export, send, wait};
@@ -96,7 +97,7 @@ fn in_stream_order<'py>(
     let device = decision.device();
     if decision.needs_new_memory() && !device.is_reachable() {
         let sent = send(py, decision, imported, Some(target.name()), like)?;
-        return Ok(transport::tensor_in(&sent).map_or(Ready::Array(sent), Ready::Tensor));
+        return Ok(PyTensor::tensor_in(&sent).map_or(Ready::Array(sent), Ready::Tensor));
     }
     let streams = StreamSource::of_target(target)
         .filter(|_| matches!(device.kind(), Cuda | CudaManaged | Rocm));

@@ -63,6 +63,10 @@ impl PyTensor {
         &self.tensor
     }
 
+    pub(super) fn tensor_in(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+        Ok(object.cast::<Self>()?.get().tensor().clone())
+    }
+
     pub(super) fn lent_array(&self) -> Option<&Py<PyAny>> {
         self.producer.as_ref().map(|(_, array)| array)
     }

@@ -4,7 +4,7 @@
 //! may want the interpreter too. So there is one way to release, and it never makes a worker wait.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
@@ -54,24 +54,32 @@ pub(super) fn holding(object: Bound<'_, PyAny>) -> Owner {
     Owner::Lent(callback_holding(object))
 }
 
-/// Keeps `value` until the callback is dropped, and then drops it with the interpreter attached.
-pub(super) fn released_attached<T: Send + 'static>(py: Python<'_>, value: T) -> PyResult<Callback> {
+/// A capsule that drops `value` when it is freed.
+pub(super) fn capsule_owning<'py, T: 'static>(
+    py: Python<'py>,
+    value: T,
+    name: Option<&'static CStr>,
+) -> PyResult<Bound<'py, PyAny>> {
     unsafe extern "C" fn free<T>(capsule: *mut ffi::PyObject) {
         // SAFETY: Python calls this attached, and once. The capsule owns the box.
         unsafe {
-            let value = ffi::PyCapsule_GetPointer(capsule, ptr::null());
+            let value = ffi::PyCapsule_GetPointer(capsule, ffi::PyCapsule_GetName(capsule));
             // Unless PyO3 is told that we are attached, it keeps the value's objects until our next call.
             let value = Box::from_raw(value.cast::<T>());
             keeping_exception(|| _ = Python::try_attach(|_| drop(value)));
         }
     }
-    let value = Box::into_raw(Box::new(value));
-    // SAFETY: without a capsule, the box is still ours.
+    let (value, name) = (Box::into_raw(Box::new(value)), name.map_or(ptr::null(), CStr::as_ptr));
+    // SAFETY: the name is NULL or static. Without a capsule, the box is still ours.
     unsafe {
-        let capsule = ffi::PyCapsule_New(value.cast(), ptr::null(), Some(free::<T>));
-        let capsule = Bound::from_owned_ptr_or_err(py, capsule);
-        Ok(callback_holding(capsule.inspect_err(|_| drop(Box::from_raw(value)))?))
+        let capsule = ffi::PyCapsule_New(value.cast(), name, Some(free::<T>));
+        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| drop(Box::from_raw(value)))
     }
+}
+
+/// Keeps `value` until the callback is dropped, and then drops it with the interpreter attached.
+pub(super) fn released_attached<T: Send + 'static>(py: Python<'_>, value: T) -> PyResult<Callback> {
+    capsule_owning(py, value, None).map(callback_holding)
 }
 
 /// A Python object that can be dropped like a tensor's owner.

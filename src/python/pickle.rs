@@ -4,13 +4,18 @@
 //! the elements, the dtype's name, the shape, the strides, the device's name, the byte order, and
 //! whether bytes that arrive read-only are to be copied so that the tensor can be written.
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::protocols::buffer;
+use super::values::arguments;
+use super::values::errors::{raise, with_operation_name};
 use super::work::{into_plain_tensor, wait};
+use crate::copy::Encoding;
+use crate::handover::Imported;
 use crate::layout::PerAxis;
-use crate::{CopyMode, DType, Device, Request, Result, Tensor};
+use crate::{CopyMode, DType, Device, ErrorKind, Request, Result, Tensor, TensorSpec};
 
 const VERSION: u32 = 1;
 const BYTE_ORDER: &str = if cfg!(target_endian = "little") { "little" } else { "big" };
@@ -68,67 +73,50 @@ pub(super) fn reduce<'py>(
     (py.import("dlbridge._native")?.getattr("_unpickle")?, (VERSION, state)).into_pyobject(py)
 }
 
-pub(super) use load::_unpickle;
+type State<'py> =
+    (Bound<'py, PyAny>, String, Bound<'py, PyAny>, Bound<'py, PyAny>, String, String, bool);
 
-mod load {
-    use pyo3::exceptions::PyValueError;
+#[pyfunction]
+#[pyo3(signature = (version, state, /))]
+pub(super) fn _unpickle(version: &Bound<'_, PyAny>, state: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    with_operation_name("unpickle", || {
+        if !version.eq(VERSION)? {
+            return Err(raise::<PyValueError>(format!(
+                "the tensor has pickle version {version}, not {VERSION}; upgrade dlbridge"
+            )));
+        }
+        let damaged = || raise::<PyValueError>("the pickled tensor is damaged; pickle it again");
+        let (data, dtype, shape, strides, device, byte_order, is_owed_a_copy): State<'_> =
+            state.extract().map_err(|_| damaged())?;
+        if !matches!(&*byte_order, "little" | "big") {
+            return Err(damaged());
+        }
+        let (spec, mut steps) =
+            (TensorSpec::new(&arguments::shape(&shape)?, dtype.parse()?)?, PerAxis::new());
+        arguments::integers(&strides, &mut steps)?;
 
-    use super::*;
-    use crate::copy::Encoding;
-    use crate::handover::Imported;
-    use crate::python::values::arguments;
-    use crate::python::values::errors::{raise, with_operation_name};
-    use crate::{ErrorKind, TensorSpec};
-
-    type State<'py> =
-        (Bound<'py, PyAny>, String, Bound<'py, PyAny>, Bound<'py, PyAny>, String, String, bool);
-
-    #[pyfunction]
-    #[pyo3(signature = (version, state, /))]
-    pub(crate) fn _unpickle(
-        version: &Bound<'_, PyAny>,
-        state: &Bound<'_, PyAny>,
-    ) -> PyResult<Tensor> {
-        with_operation_name("unpickle", || {
-            if !version.eq(VERSION)? {
-                return Err(raise::<PyValueError>(format!(
-                    "the tensor has pickle version {version}, not {VERSION}; upgrade dlbridge"
-                )));
-            }
-            let damaged =
-                || raise::<PyValueError>("the pickled tensor is damaged; pickle it again");
-            let (data, dtype, shape, strides, device, byte_order, is_owed_a_copy): State<'_> =
-                state.extract().map_err(|_| damaged())?;
-            if !matches!(&*byte_order, "little" | "big") {
-                return Err(damaged());
-            }
-            let (spec, mut steps) =
-                (TensorSpec::new(&arguments::shape(&shape)?, dtype.parse()?)?, PerAxis::new());
-            arguments::integers(&strides, &mut steps)?;
-
-            let bytes = buffer::bytes_of(&data)?;
-            let (found, expected) = (bytes.nbytes(), spec.nbytes());
-            if found != expected {
-                return Err(crate::Error::from(ErrorKind::SizeMismatch { found, expected }).into());
-            }
-            let tensor = bytes.within(0, &spec, &steps)?;
-            if !tensor.layout().is_dense() {
-                return Err(damaged());
-            }
-            let swapped = byte_order != BYTE_ORDER && spec.dtype().lane().size() > 1;
-            if swapped && spec.dtype().lane().is_handle() {
-                return Err(raise::<PyValueError>(
-                    "opaque handles cannot change their byte order; view them as integers first",
-                ));
-            }
-            let request = Request::new()
-                .device(device.parse()?)
-                .copy(arguments::copy_mode(is_owed_a_copy.then_some(true)));
-            into_plain_tensor(
-                state.py(),
-                Imported::from(tensor).with_encoding(Encoding { swapped, ..Encoding::PLAIN }),
-                request,
-            )
-        })
-    }
+        let bytes = buffer::bytes_of(&data)?;
+        let (found, expected) = (bytes.nbytes(), spec.nbytes());
+        if found != expected {
+            return Err(crate::Error::from(ErrorKind::SizeMismatch { found, expected }).into());
+        }
+        let tensor = bytes.within(0, &spec, &steps)?;
+        if !tensor.layout().is_dense() {
+            return Err(damaged());
+        }
+        let swapped = byte_order != BYTE_ORDER && spec.dtype().lane().size() > 1;
+        if swapped && spec.dtype().lane().is_handle() {
+            return Err(raise::<PyValueError>(
+                "opaque handles cannot change their byte order; view them as integers first",
+            ));
+        }
+        let request = Request::new()
+            .device(device.parse()?)
+            .copy(arguments::copy_mode(is_owed_a_copy.then_some(true)));
+        into_plain_tensor(
+            state.py(),
+            Imported::from(tensor).with_encoding(Encoding { swapped, ..Encoding::PLAIN }),
+            request,
+        )
+    })
 }

@@ -46,10 +46,6 @@ fn origin_of<'py>(py: Python<'py>, tensor: &Tensor) -> Option<Bound<'py, PyAny>>
     tensor.block.typed_owner::<Origin>().map(|origin| origin.array.bind(py))
 }
 
-pub(super) fn tensor_in(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    Ok(object.cast::<PyTensor>()?.get().tensor().clone())
-}
-
 /// `source`, or a copy of it on the host if we cannot read it where it is.
 #[inline]
 pub(super) fn reachable(py: Python<'_>, source: Imported) -> PyResult<Imported> {
@@ -67,12 +63,12 @@ fn fetch(py: Python<'_>, tensor: &Tensor) -> PyResult<Tensor> {
     }
     let part = call(py, "fetch_part", (tensor.clone(), origin_of(py, tensor)))?;
     if !part.is_none() {
-        return tensor_in(&part);
+        return PyTensor::tensor_in(&part);
     }
     let Some(Origin { array, tensor: whole }) = tensor.block.typed_owner() else {
         return Err(Error::from(ErrorKind::UnreachableDevice { device: tensor.device() }).into());
     };
-    let copy = tensor_in(&call(py, "fetch_whole", (array.bind(py),))?)?;
+    let copy = PyTensor::tensor_in(&call(py, "fetch_whole", (array.bind(py),))?)?;
     if copy.spec() != whole.spec() || copy.device() != Device::CPU {
         return Err(refusal(format!(
             "the producer of {} on {} has given {} on {} for a copy on the host; copy it with the framework that owns it",

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 use super::libtorch::LibTorch;
+use super::object::PyTensor;
 use super::values::errors::refusal;
 use super::values::streams::{UNORDERED, from_number, number, on_rocm};
 use super::{owner, transport};
@@ -37,7 +38,7 @@ pub(super) fn carry_out(
     #[inline(never)]
     fn with_work(py: Python<'_>, decision: Decision<'_>, source: Imported) -> PyResult<Tensor> {
         if !decision.memory().is_reachable() {
-            return transport::tensor_in(&send(py, decision, source, None, None)?);
+            return PyTensor::tensor_in(&send(py, decision, source, None, None)?);
         }
         if !source.tensor.device().is_reachable() {
             let fetched = transport::reachable(py, source)?;

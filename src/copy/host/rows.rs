@@ -35,8 +35,12 @@ pub(super) fn suits(plan: &Plan) -> bool {
     let (size, elements) =
         (items * plan.src.item.size(), columns.extent * rows.extent * positions(outer));
     let is_closer = |axis: &Axis| (1..columns.src.abs()).contains(&axis.src.abs());
-    match plan.traffic() {
+    // What a broadcast repeats is read from the cache.
+    let distinct: usize = plan.axes.iter().filter(|it| it.src != 0).map(|it| it.extent).product();
+    match plan.bytes_written().saturating_add(distinct.saturating_mul(plan.src.item.size())) {
         _ if plan.src.packed || plan.dst.packed => false,
+        // Each row is a fill.
+        _ if columns.src == 0 && columns.extent >= LEAST_COLUMNS && size.is_power_of_two() => true,
         FAR_BYTES.. => false,
         _ if elements <= FEW_ELEMENTS || size >= CACHE_LINE => true,
         _ if columns.extent < LEAST_COLUMNS || !size.is_power_of_two() => false,

@@ -110,15 +110,7 @@ pub(crate) trait Framework: Send + Sync {
 
     /// The [`export`](Self::export) of a tensor that it [surely shares](Self::surely_shares).
     fn share<'py>(&self, py: Python<'py>, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
-        let (tensor, request) = (self.target().as_it_takes(tensor), Request::new());
-        self.export(Export {
-            py,
-            tensor,
-            is_protected: false,
-            like: None,
-            request,
-            is_from_host: true,
-        })
+        self.export(Export::on_host(py, self.target().as_it_takes(tensor), None, Request::new()))
     }
 
     /// Why [`export`](Self::export) would make a copy of its own to get beside `like`, if it would.
@@ -281,4 +273,17 @@ pub(crate) struct Export<'a, 'py> {
     pub request: Request,
     /// Whether the source was on the host.
     pub is_from_host: bool,
+}
+
+impl<'a, 'py> Export<'a, 'py> {
+    /// For memory that has been on the host all along, and that needs no protection.
+    #[inline]
+    pub(crate) fn on_host(
+        py: Python<'py>,
+        tensor: Tensor,
+        like: Argument<'a, 'py>,
+        request: Request,
+    ) -> Self {
+        Self { py, tensor, is_protected: false, like, request, is_from_host: true }
+    }
 }

@@ -248,15 +248,7 @@ impl Conversion {
         tensor: Tensor,
         Plan { request, .. }: Plan<'_>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, like) = (x.py(), self.example_for(x));
-        self.target.export(Export {
-            py,
-            tensor,
-            is_protected: false,
-            like,
-            request,
-            is_from_host: true,
-        })
+        self.target.export(Export::on_host(x.py(), tensor, self.example_for(x), request))
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ use crate::dlpack::{Dialect, Managed};
 use crate::ffi::{self, DLDevice, DLDeviceType, DLManagedTensorVersioned, DLTensor, DlpackFlags};
 use crate::handover::Imported;
 use crate::layout::checked_size;
+use crate::python::object::PyTensor;
 use crate::python::values::errors::{raise, refusal};
 use crate::python::work::order_export;
 use crate::python::{daemon, owner};
@@ -245,36 +246,25 @@ fn allocator_failed(error: Option<(bool, String)>, dtype: DType) -> PyErr {
     if is_memory_error { raise::<PyMemoryError>(cause) } else { refusal(cause) }
 }
 
-/// A class of ours that offers a table.
-pub(crate) trait Exchanged {
-    fn tensor_of(object: Borrowed<'_, '_, PyAny>) -> PyResult<Tensor>;
-    fn object_for(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>>;
-}
-
-pub(crate) struct Table(DLPackExchangeAPI);
+struct Table(DLPackExchangeAPI);
 
 // SAFETY: the table is never written, and its one pointer is NULL.
 unsafe impl Sync for Table {}
 
-impl Table {
-    pub(crate) const fn of<Class: Exchanged>() -> Self {
-        Self(DLPackExchangeAPI {
-            header: DLPackExchangeAPIHeader { version: ffi::VERSION, prev_api: ptr::null_mut() },
-            managed_tensor_allocator: Some(allocate),
-            managed_tensor_from_py_object_no_sync: Some(export::<Class>),
-            managed_tensor_to_py_object_no_sync: Some(import::<Class>),
-            // A bare `DLTensor` would lose the read-only and padded flags, and the owning export
-            // allocates nothing either.
-            dltensor_from_py_object_no_sync: None,
-            current_work_stream: Some(current_work_stream),
-        })
-    }
-
-    pub(crate) fn capsule<'py>(&'static self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        // SAFETY: the table and the name are static, and consumers only read them.
-        unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&self.0).cast(), CAPSULE_NAME) }
-            .map(Bound::into_any)
-    }
+/// The table of `dlbridge.Tensor`.
+pub(crate) fn our_table(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
+    static TABLE: Table = Table(DLPackExchangeAPI {
+        header: DLPackExchangeAPIHeader { version: ffi::VERSION, prev_api: ptr::null_mut() },
+        managed_tensor_allocator: Some(allocate),
+        managed_tensor_from_py_object_no_sync: Some(export),
+        managed_tensor_to_py_object_no_sync: Some(import),
+        // A bare `DLTensor` would lose the read-only and padded flags, and the owning export
+        // allocates nothing either.
+        dltensor_from_py_object_no_sync: None,
+        current_work_stream: Some(current_work_stream),
+    });
+    // SAFETY: the table and the name are static, and consumers only read them.
+    unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&TABLE.0).cast(), CAPSULE_NAME) }
 }
 
 /// Runs a function for C, which reports failure as -1 with a Python exception.
@@ -295,14 +285,11 @@ pub(crate) fn slot(body: impl FnOnce(Python<'_>) -> PyResult<()>) -> c_int {
     status
 }
 
-unsafe extern "C" fn export<Class: Exchanged>(
-    object: *mut c_void,
-    out: *mut *mut DLManagedTensorVersioned,
-) -> c_int {
+unsafe extern "C" fn export(object: *mut c_void, out: *mut *mut DLManagedTensorVersioned) -> c_int {
     slot(|py| {
         // SAFETY: the slot's contract: a live object and a place for the result.
         unsafe {
-            let tensor = Class::tensor_of(Borrowed::from_ptr(py, object.cast()))?;
+            let tensor = PyTensor::tensor_in(&Borrowed::from_ptr(py, object.cast()))?;
             match tensor.device().kind() {
                 DeviceKind::Cuda => work_stream::order_export(&tensor)?,
                 // The consumer may read these from the host, or on the default stream.
@@ -314,7 +301,7 @@ unsafe extern "C" fn export<Class: Exchanged>(
     })
 }
 
-unsafe extern "C" fn import<Class: Exchanged>(
+unsafe extern "C" fn import(
     managed: *mut DLManagedTensorVersioned,
     out: *mut *mut c_void,
 ) -> c_int {
@@ -327,7 +314,7 @@ unsafe extern "C" fn import<Class: Exchanged>(
             if tensor.device().has_streams() {
                 tensor.arrived_on(work_stream::join(&tensor)?)?;
             }
-            out.write(Class::object_for(py, tensor)?.into_ptr().cast());
+            out.write(PyTensor::object(py, tensor)?.into_ptr().cast());
         }
         Ok(())
     })

@@ -117,6 +117,22 @@ impl Api {
             && built_in_dtype(number()).is_some()
     }
 
+    /// The data type of such an array, whose extents are added to `shape`. `None` for any other object.
+    #[inline]
+    pub(crate) fn describe(
+        &self,
+        object: &Bound<'_, PyAny>,
+        shape: &mut PerAxis<usize>,
+    ) -> Option<DType> {
+        self.has_built_in_numbers(object).then_some(())?;
+        // SAFETY: it is an array, which starts with an `Array`, as in `take`.
+        unsafe {
+            let fields = object.as_ptr().cast::<Array>();
+            shape.extend((0..(*fields).rank as usize).map(|at| *(*fields).shape.add(at) as usize));
+            built_in_dtype((*(*fields).descriptor).number)
+        }
+    }
+
     /// An array of no subclass with the elements of `array`.
     pub(crate) fn view_of<'py>(&self, array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let class = self.array_type.bind(array.py());

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..._arrays import Arrays, Spec, is_inexact
-from ..._inside import Differentiable, Evaluator, Flat, Pullback, T
+from ..._arrays import Arrays, Spec
+from ..._inside import Differentiable, Evaluator, Flat, Pullback, T, floats_apart
 
 
 @jax.tree_util.register_static
@@ -42,11 +42,7 @@ class InJax(Differentiable):
     is_immutable = True
 
     def vjp(self, f: Flat, inputs: Arrays, is_nested: bool) -> tuple[Arrays, Pullback]:
-        def apart(*inputs: Any) -> tuple[dict[int, Any], dict[int, Any]]:
-            results = dict(enumerate(f(list(inputs))))
-            floats = {at: x for at, x in results.items() if is_inexact(x.dtype)}
-            return floats, {at: x for at, x in results.items() if at not in floats}
-
+        apart = functools.partial(floats_apart, f)
         floats, linear, others = jax.linearize(apart, *inputs, has_aux=True)
         likes = _Static([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs])
         results = [x for _, x in sorted((floats | others).items())]

@@ -1,5 +1,6 @@
 """Callers in torch, for which an op is an `autograd.Function` over a custom operator."""
 
+import functools
 import inspect
 import secrets
 from collections.abc import Sequence
@@ -111,7 +112,7 @@ class _Crossing(torch.autograd.Function):
         wanted = [at for at, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed]
         live = {at: dense(seeds[at]) for at in ctx.floats if seeds[at] is not None}
         if not live:
-            return (None,) * (1 + ctx.count)
+            return (None,) * len(ctx.needs_input_grad)
         primals = ctx.saved_tensors[: ctx.primal_count]
         found = cross(ctx.op.derived(Vjp, ctx.count, wanted, live), [*primals, *live.values()])
         return _for_each_input(primals[-ctx.count :], wanted, found)
@@ -155,6 +156,11 @@ class _UntransformedCrossing(torch.autograd.Function):
     jvp = staticmethod(_Crossing.jvp)
 
 
+@functools.cache
+def _blank_ticket() -> torch.Tensor:
+    return torch.zeros((), dtype=torch.int32, device="cpu")
+
+
 class _Step(torch.autograd.Function):
     """An eager call that is a `Step`."""
 
@@ -163,10 +169,10 @@ class _Step(torch.autograd.Function):
         results, pullback = step.forward(operands, _example(step.op, operands))
         if is_shared := step.op.call.function.copy is False:
             results = apart(results, operands)
-        # On a saved tensor, the residuals go when torch lets go of what was saved.
-        holder = torch.Tensor()
-        vars(holder)["pullback"], ctx.step = pullback, step
-        ctx.save_for_backward(holder, *operands, *results * is_shared)
+        # It saves what a recorded call would, as `checkpoint` may repeat either as the other.
+        ticket = _blank_ticket().detach()
+        vars(ticket)["pullback"], ctx.step = pullback, step
+        ctx.save_for_backward(ticket, *operands, *[*results, ticket] * is_shared)
         ctx.set_materialize_grads(False)
         return tuple(results)
 
@@ -175,15 +181,16 @@ class _Step(torch.autograd.Function):
         step, count = ctx.step, len(ctx.step.op.call.places)
         live = {at: dense(seed) for at, seed in enumerate(seeds) if seed is not None}
         if not live:
-            return (None,) * (1 + count)
-        holder, *operands = ctx.saved_tensors[: 1 + count]
+            return (None,) * len(ctx.needs_input_grad)
+        ticket, *operands = ctx.saved_tensors[: 1 + count]
         # A hook on saved tensors may give back another object.
-        pullback = vars(holder).get("pullback")
+        pullback = vars(ticket).get("pullback")
         if torch.is_grad_enabled() or not _is_eager(seeds) or (step.compiled and not pullback):
-            blank = torch.zeros((), dtype=torch.int32, device="cpu")
-            found = cross(step.vjp(live), [blank, *operands, *live.values()])
+            found = cross(step.vjp(live), [ticket, *operands, *live.values()])
         else:
             found = step.backward(operands, live, pullback, _example(step.op, operands))
+            if step.op.call.function.copy is False:
+                found = apart(found, [*operands, *live.values()])
         return _for_each_input(operands, step.wanted, found)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..._arrays import Arrays, Spec, dtype_name
-from ..._inside import Differentiable, Flat, Pullback, sample_step, tolerance_of
+from ..._inside import Differentiable, Flat, Pullback, floats_apart, sample_step, tolerance_of
 from ..._state import Cell
 from . import private, state
 
@@ -34,11 +34,7 @@ class _Writable(torch.autograd.Function):
 
 
 def _vjp_under_transform(f: Flat, inputs: Arrays) -> tuple[Arrays, Pullback]:
-    def apart(*inputs: Any) -> tuple[dict[int, Any], dict[int, Any]]:
-        results = dict(enumerate(f(list(inputs))))
-        floats = {at: x for at, x in results.items() if x.is_floating_point() or x.is_complex()}
-        return floats, {at: x for at, x in results.items() if at not in floats}
-
+    apart = functools.partial(floats_apart, f)
     floats, pull, others = torch.func.vjp(apart, *inputs, has_aux=True)  # type: ignore[misc]
 
     def pullback(seeds: dict[int, Any]) -> Arrays:
@@ -159,6 +155,8 @@ class InTorch(Differentiable):
 
     def differs(self, result: Any, sample: Any) -> bool:
         found = result.detach().reshape(-1)[:: sample_step(result.numel())]
+        if not private.transforms() and torch.equal(found, sample):
+            return False
         scale = sample.abs().nan_to_num(0, 0).max()
         excess = (found - sample).abs() > scale * tolerance_of(dtype_name(sample.dtype))
         with state.untransformed():

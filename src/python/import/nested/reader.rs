@@ -54,6 +54,8 @@ pub(super) enum Leaf<'a> {
     /// With the data type that NumPy would take it for.
     Number(Scalar, DType),
     Array(Imported),
+    /// In the first walk, an array of which nothing more is needed.
+    OnHost(DType),
     Run(&'a Run<'a>),
 }
 
@@ -249,11 +251,18 @@ impl<'py> Reader<'py> {
         if let Some(tuple) = object.if_exactly::<PyTuple>() {
             return self.walk_entries(tuple.len(), tuple.iter().map(Ok), outline, depth, visit);
         }
-        // NumPy's arrays are the commonest, and as cheap to take again as to keep.
+        // NumPy's arrays are the commonest, and the first walk need not take them.
         if let Some(api) = numpy::Api::of_exact_array(object) {
-            let source = api.take(object)?;
             self.met_array = true;
             self.end_run(visit)?;
+            let mut shape = PerAxis::new();
+            if self.keeps
+                && let Some(dtype) = api.describe(object, &mut shape)
+            {
+                outline.end_in(depth, &shape, dtype)?;
+                return visit(Leaf::OnHost(dtype));
+            }
+            let source = api.take(object)?;
             outline.end_in(depth, source.tensor.shape(), source.dtype())?;
             return visit(Leaf::Array(source));
         }
@@ -281,7 +290,7 @@ impl<'py> Reader<'py> {
                 self.run.start(object, *dtype);
             }
             Leaf::Array(source) => outline.end_in(depth, source.tensor.shape(), source.dtype())?,
-            Leaf::Run(_) => unreachable!("one object is no run"),
+            Leaf::OnHost(_) | Leaf::Run(_) => unreachable!("`leaf` gives neither"),
         }
         visit(leaf)
     }

@@ -78,7 +78,7 @@ impl Survey {
                 return (ends.into_iter().flatten())
                     .for_each(|end| self.note(Leaf::Number(end.into(), dtype)));
             }
-            Leaf::Number(_, dtype) => (*dtype, Device::CPU),
+            Leaf::Number(_, dtype) | Leaf::OnHost(dtype) => (*dtype, Device::CPU),
             Leaf::Array(source) => (source.dtype(), source.tensor.device().for_copies()),
         };
         self.device =

@@ -196,6 +196,7 @@ impl<'py> Writer<'py> {
                 self.push(into_plain_tensor(self.py, source, Request::new())?.scalar(&[])?)
             }
             Leaf::Array(source) => self.write_array(source),
+            Leaf::OnHost(_) => unreachable!("this is the second walk"),
         }
     }
 }

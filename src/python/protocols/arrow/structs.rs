@@ -11,7 +11,6 @@ use std::sync::Arc;
 use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_data::ffi::FFI_ArrowArray;
 use arrow_schema::ffi::FFI_ArrowSchema;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::PyCapsule;
@@ -19,14 +18,14 @@ use pyo3::types::PyCapsule;
 use super::malformed;
 use crate::cuda::{self, Stream};
 use crate::ffi::{DLDevice, DLDeviceType};
-use crate::python::owner::{self, keeping_exception};
+use crate::python::owner;
 use crate::python::values::errors::{refusal, wrong_type};
 use crate::storage::called_from_c;
 use crate::tensor::Memory;
 use crate::{DType, Device, Result, Tensor};
 
 /// A struct that travels in a capsule, and is released when it is dropped.
-pub(super) trait Struct: Sized {
+pub(super) trait Struct: Sized + 'static {
     const NAME: &'static CStr;
     fn released() -> Self;
     fn is_live(&self) -> bool;
@@ -160,19 +159,7 @@ impl<C: Chunk> Drop for ArrayStream<C> {
 
 /// A capsule that releases `value` when it is freed, unless a consumer has moved it out.
 pub(super) fn wrap<S: Struct>(py: Python<'_>, value: S) -> PyResult<Bound<'_, PyAny>> {
-    unsafe extern "C" fn free<S: Struct>(capsule: *mut ffi::PyObject) {
-        // SAFETY: Python calls this attached, and once. The capsule owns the box.
-        unsafe {
-            let value = ffi::PyCapsule_GetPointer(capsule, ffi::PyCapsule_GetName(capsule));
-            keeping_exception(|| drop(Box::from_raw(value.cast::<S>())));
-        }
-    }
-    let value = Box::into_raw(Box::new(value));
-    // SAFETY: the name is static. Without a capsule, the box is still ours to drop.
-    unsafe {
-        let capsule = ffi::PyCapsule_New(value.cast(), S::NAME.as_ptr(), Some(free::<S>));
-        Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| drop(Box::from_raw(value)))
-    }
+    owner::capsule_owning(py, value, Some(S::NAME))
 }
 
 /// Gives `visit` the struct in a capsule, unless it has been moved out. No other thread of ours can
