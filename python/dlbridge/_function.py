@@ -71,8 +71,9 @@ class Function:
         may_write = not (inside.is_immutable or is_native)
         detached = None if type(inside).detached is Inside.detached else inside.detached
         helpers = is_array, functools.partial(_is_result, inside), split, detached, _apart
+        are_new = is_native or self.is_compiled
         return Plain(
-            self.fn, self.target, self.copy, may_write, is_native, self.is_compiled, *helpers
+            self.fn, self.target, self.copy, may_write, are_new, self.is_compiled, *helpers
         )
 
     def is_result(self, x: Any) -> bool:

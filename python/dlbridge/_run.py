@@ -38,11 +38,6 @@ def run(op: Op, operands: Sequence[Any], is_staged: bool = False) -> Arrays:
 
     A run that `is_staged` is for compiled code: it borrows its operands and keeps no residuals.
     """
-    results = _run(op, operands, is_staged)
-    return Unshared(results) if op.is_native else results
-
-
-def _run(op: Op, operands: Sequence[Any], is_staged: bool) -> Arrays:
     call, inside = op.call, op.call.function.inside
     is_plain = not op.layers and not op.has_ticket
     if is_plain and not is_staged:
@@ -52,7 +47,7 @@ def _run(op: Op, operands: Sequence[Any], is_staged: bool) -> Arrays:
             copy = True
         inputs = call.take_in(operands, call.places, copy)
         results, call.form = call.run_with(inputs, call.function.copy, call.evaluate)
-        return list(map(inside.detached, results))
+        return _detached(op, results, call.function.is_compiled)
 
     op.require_possible()
     if op.is_empty and call.function.returns is not None:
@@ -68,6 +63,11 @@ def _run(op: Op, operands: Sequence[Any], is_staged: bool) -> Arrays:
             return gradients
         again = functools.partial(_run_again, op, record or Record(op, [], []))
         return with_inputs(op, operands[1:], is_staged, again)
+
+
+def _detached(op: Op, results: Arrays, is_compiled: bool) -> Arrays:
+    kind = Unshared if is_compiled or op.is_native else list
+    return kind(map(op.call.function.inside.detached, results))
 
 
 def with_inputs(
@@ -137,7 +137,7 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
     if op.layers or is_compiled:
         call.require_no_opaque(form)
     call.form = form if call.form is None else call.form._replace(untracked=form.untracked)
-    results = list(map(inside.detached, results))
+    results = _detached(op, results, is_compiled)
     if not op.has_ticket:
         return results
     record = Record(op, [], [], is_compiled=is_compiled)
@@ -148,7 +148,8 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
         record.samples = _samples_of(results, form, op.calls)
     if pullback and not is_staged:
         record.pullback, record.inputs = pullback, [Spec.of(inputs[at]) for at in expected]
-    return [*results, issue(record, is_staged)]
+    results.append(issue(record, is_staged))
+    return results
 
 
 def _samples_of(results: Arrays, form: Form, calls: tuple[int, ...]) -> dict[int, Tensor]:
@@ -166,16 +167,14 @@ def _samples_of(results: Arrays, form: Form, calls: tuple[int, ...]) -> dict[int
 def _by_pullback(op: Op, record: Record, operands: Sequence[Any]) -> Arrays | None:
     """The gradients from the first run's residuals, if it expected this first-order vjp."""
     *inner, layer = op.layers
-    expected, inside = record.op.expected, op.call.function.inside
     if not record.pullback or not isinstance(layer, Vjp) or tuple(inner) != record.op.layers:
         return None
-    positions = {of_input: at for at, of_input in enumerate(expected)}
+    positions = {of_input: at for at, of_input in enumerate(record.op.expected)}
     if not positions.keys() >= set(layer.inputs):
         return None
     seeds = dict(zip(layer.results, operands[1 + layer.count :], strict=True))
     found = pull_back(op.call, record.pullback, seeds, record.is_compiled, record.inputs)
-    gradients = [inside.detached(found[positions[at]]) for at in layer.inputs]
-    return Unshared(gradients) if record.is_compiled else gradients
+    return _detached(op, [found[positions[at]] for at in layer.inputs], record.is_compiled)
 
 
 def pull_back(
@@ -202,12 +201,13 @@ def _run_again(op: Op, record: Record, inputs: Arrays, constants: Arrays) -> Arr
     journal = Journal([*op.call.cells(), *(cell for cell, _ in earlier)])
     try:
         restore(earlier)
-        results = _evaluator(op, (), journal)[0](inputs, constants, samples)[0]
+        evaluate, is_compiled = _evaluator(op, (), journal)
+        results = evaluate(inputs, constants, samples)[0]
         if journal:
             inside.wait_for(results)
     finally:
         journal.undo()
-    return list(map(inside.detached, results))
+    return _detached(op, results, is_compiled)
 
 
 def given_to(like: Any, op: Op, results: Arrays) -> Arrays:

@@ -35,7 +35,8 @@ class Step:
             call.require_no_opaque(call.form)
         else:
             results, call.form = with_inputs(op, operands, False, call.evaluate)
-        return given_to(like, op, Unshared(results) if op.is_native else results), pullback
+        are_new = self.compiled or op.is_native
+        return given_to(like, op, Unshared(results) if are_new else results), pullback
 
     def vjp(self, results: Iterable[int]) -> Op:
         call = self.op.call

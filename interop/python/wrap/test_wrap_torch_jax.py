@@ -79,10 +79,36 @@ class TestFromTorch:
                 assert torch.equal(ours, theirs) and seed.all()
                 ours.zero_()
 
-    def test_gradients_accumulate_apart(self):
-        x, w, add = leaf(), leaf(W), wrap(jnp.add, "jax")
+    @pytest.mark.parametrize("disables_jit", [False, True])
+    @pytest.mark.parametrize("how", ["plain", "step", "recorded", "batched"])
+    def test_compiled_results_are_the_callers_to_write(self, how, disables_jit):
+        kept = jnp.array(W)
+        function = wrap(jax.jit(lambda x, w: (x, w, kept, y := jnp.exp(x), y * 1, y[...])), "jax")
+        x = torch.tensor(X, requires_grad=how != "plain")
+        call = {
+            "batched": lambda: torch.func.vmap(lambda x: function(x, kept))(x[None]),
+            "recorded": lambda: torch.func.vjp(lambda x: function(x, kept), x)[0],
+        }.get(how, lambda: function(x, kept))
+        with jax.disable_jit(disables_jit):
+            results = call()
+            for result, expected in zip(results, [X, W, W, *[np.exp(X)] * 3], strict=True):
+                np.testing.assert_allclose(result.detach().reshape(3, 4), expected)
+                # The same object that is returned twice stays one.
+                if sum(it is result for it in results) == 1 and how != "batched":
+                    result.detach().zero_()
+            if how == "step":
+                results[-1].sum().backward()
+                np.testing.assert_allclose(x.grad, np.exp(X))
+        assert np.array_equal(kept, W) and np.array_equal(x.detach(), X)
+
+    @pytest.mark.parametrize("disables_jit", [False, True])
+    @pytest.mark.parametrize("function", [jnp.add, jax.jit(jnp.add)])
+    def test_gradients_accumulate_apart(self, function, disables_jit):
+        x, w, add = leaf(), leaf(W), wrap(function, "jax")
         for _ in range(2):
-            (add(x, w) * torch.tensor(W)).sum().backward()
+            total = (add(x, w) * torch.tensor(W)).sum()
+            with jax.disable_jit(disables_jit):
+                total.backward()
         assert_same(x.grad, 2 * W)
         assert_same(w.grad, 2 * W)
 
@@ -105,7 +131,7 @@ class TestFromTorch:
     def test_checkpointing_frees_the_residuals(self):
         from torch.utils.checkpoint import checkpoint
 
-        sin, before = wrap(jnp.sin, "jax"), len(_records._held)
+        sin, before = wrap(lambda x: jnp.sin(x), "jax"), len(_records._held)
         kept = [sin(leaf()), checkpoint(sin, leaf(), use_reentrant=False)]
         assert len(_records._held) == before + 1
         kept[0].sum().backward()

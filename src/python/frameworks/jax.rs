@@ -188,7 +188,7 @@ impl Framework for Jax {
         {
             let array = NUMPY.share(py, tensor)?;
             // Compiled code takes that as it would an uncommitted array, and has less to wait for.
-            if request.is_for_compiled_code && !is_set(intern!(py, "jax_disable_jit"))? {
+            if request.is_for_compiled_code && self.is_compiling(py)? {
                 return Ok(array);
             }
             static OVER_NUMPY: PyOnce<Py<PyAny>> = PyOnce::new();
@@ -219,6 +219,10 @@ impl Framework for Jax {
 
     fn is_idle(&self, py: Python<'_>) -> PyResult<bool> {
         placement(py)?.call_method0(intern!(py, "is_outside_traces"))?.is_truthy()
+    }
+
+    fn is_compiling(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(!is_set(intern!(py, "jax_disable_jit"))?)
     }
 
     fn is_on_host_by_default(&self, py: Python<'_>) -> PyResult<bool> {

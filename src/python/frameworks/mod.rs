@@ -161,6 +161,11 @@ pub(crate) trait Framework: Send + Sync {
         Ok(false)
     }
 
+    /// Whether its compiled functions really run compiled now. Each result then has a buffer of its own.
+    fn is_compiling(&self, _: Python<'_>) -> PyResult<bool> {
+        Ok(true)
+    }
+
     /// Whether host data that it is given stays there.
     fn is_on_host_by_default(&self, _: Python<'_>) -> PyResult<bool> {
         Ok(self.target().takes_memory_on(Device::CPU))

@@ -63,7 +63,7 @@ impl Crossing {
         }
     }
 
-    /// Like [`give`](Self::give), for a function's result. Compiled code's and an operator's `are_new`.
+    /// Like [`give`](Self::give), for a function's result. Those of compiled code and of operators `are_new`.
     #[inline]
     fn give_result<'py>(
         &mut self,
@@ -73,13 +73,13 @@ impl Crossing {
     ) -> PyResult<Bound<'py, PyAny>> {
         let is_unseen =
             || Api::of_exact_array(result).is_some_and(|api| api.is_sole_holder(result));
+        let framework = ArrayType::of(result)?.framework;
+        let is_compiled = || framework.map_or(Ok(true), |it| it.is_compiling(result.py()));
         match copy {
-            None if are_new => self.give(result, Some(false), false),
+            None if are_new && is_compiled()? => self.give(result, Some(false), false),
             None if is_unseen() => self.give(result, None, true),
             // It may be memory that the function goes on using.
-            None if !is_immutable(ArrayType::of(result)?.framework) => {
-                self.give(result, Some(true), false)
-            }
+            None if !is_immutable(framework) => self.give(result, Some(true), false),
             copy => self.give(result, copy, false),
         }
     }
