@@ -46,14 +46,18 @@ class Evaluation:
         f = self._of_some(layers, inputs, wanted, {})
         return self.inside.vjp(f, [inputs[at] for at in wanted], False)
 
-    def _of_the_function(self, inputs: Arrays, samples: Samples) -> Arrays:
+    def _writable(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
+        """The inputs and the constants for one run of the user's code, which may write them."""
         constants, copy = self.constants, self.inside.copy
         if self.may_repeat:
             inputs = list(map(copy, inputs))
         if self.may_repeat and not self.inside.is_immutable:
             pairs = zip(constants, self.call.constants, strict=True)
             constants = [x if x is given else copy(x) for x, given in pairs]
-        results, self.form = self.call.evaluate(inputs, constants)
+        return inputs, constants
+
+    def _of_the_function(self, inputs: Arrays, samples: Samples) -> Arrays:
+        results, self.form = self.call.evaluate(*self._writable(inputs))
         for at, sample in samples.items():
             if self.inside.differs(results[at], sample):
                 raise ChangedError(
@@ -102,15 +106,15 @@ class Evaluation:
         self, batches: Sequence[Any], layer: Derivative, inputs: Arrays, samples: Samples
     ) -> Arrays:
         """The user's `backward` is for one call, so the batch is made of its results."""
-        primals, seeds = inputs[: layer.count], inputs[layer.count :]
         if batches:
             *inner, batch = batches
-            batch = dataclasses.replace(batch, mapped=batch.mapped + (True,) * len(seeds))
+            batch = dataclasses.replace(batch, mapped=batch.mapped + (True,) * len(layer.results))
             each = functools.partial(self._by_backward, inner, layer)
             pairs = zip(self._batch(each, batch, inputs, samples), layer.inputs, strict=True)
             return [x if batch.mapped[at] else self.inside.total(x) for x, at in pairs]
-        given = dict(zip(layer.results, seeds, strict=True))
-        return self.call.gradients(primals, self.constants, given, layer.inputs)
+        inputs, constants = self._writable(inputs)
+        seeds = dict(zip(layer.results, inputs[layer.count :], strict=True))
+        return self.call.gradients(inputs[: layer.count], constants, seeds, layer.inputs)
 
     def _jvp(
         self,

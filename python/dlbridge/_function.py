@@ -11,7 +11,7 @@ from ._containers import split
 from ._inside import Evaluator, Inside
 from ._native import framework_of
 from ._operator import Forward
-from ._state import Cell, Journal, find_cells
+from ._state import Cell, HostGenerator, Journal, find_cells
 from .frameworks import built_in
 
 
@@ -81,29 +81,31 @@ class Function:
 
     @functools.cached_property
     def is_compiled(self) -> bool:
-        """And pure, which it may not be if it calls another wrapped function."""
+        """And pure, which it may not be if it has state or calls another wrapped function."""
         if self.backward or not self.inside.is_compiled(self.fn):
             return False
         nested: list[Function] = []
-        self._own_cells((), nested, None)
-        return not nested
+        cells = self._own_cells([self.fn], nested, None)
+        # It draws from those only while it is traced.
+        return not nested and all(isinstance(cell, HostGenerator) for cell in cells)
 
     def cells(
         self, arguments: Iterable[Any], is_stand_in: Callable[[Any], bool] | None = None
     ) -> list[Cell]:
         """The state that a call could change, also through the wrapped functions that it calls.
         `is_stand_in` is as for `find_cells`."""
-        if not self.inside.order or self.is_compiled:
+        if not self.inside.order:
             return []
         nested: list[Function] = []
-        cells = self._own_cells(arguments, nested, is_stand_in)
+        roots = arguments if self.is_compiled else [self.fn, *arguments]
+        cells = self._own_cells(roots, nested, is_stand_in)
         for function in nested:
-            cells += function._own_cells((), nested, is_stand_in)
+            cells += function._own_cells([function.fn], nested, is_stand_in)
         return cells
 
     def _own_cells(
         self,
-        arguments: Iterable[Any],
+        roots: Iterable[Any],
         nested: list["Function"],
         is_stand_in: Callable[[Any], bool] | None,
     ) -> list[Cell]:
@@ -116,7 +118,7 @@ class Function:
                 nested.append(thing)
             return ()
 
-        roots = [self.fn, *arguments, *(self.modules or {}).values()]
+        roots = [*roots, *(self.modules or {}).values()]
         return [*self.inside.global_cells(), *find_cells(roots, contents_of, is_stand_in)]
 
     def watched(self, journal: Journal, work: Callable[[], Any], always: bool = False) -> Any:

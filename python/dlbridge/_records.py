@@ -79,10 +79,14 @@ def _compare_with_first(record: Record, is_staged: bool) -> None:
     call.do_runs_differ, call.first_record = not is_alike, first if is_alike else None
 
 
+def new_number(needs_record: bool) -> int:
+    """The lowest bit outlasts the record, and says whether a derivative can do without it."""
+    return (next(_numbers) % ((1 << 30) - 1) + 1) * 2 + needs_record
+
+
 def issue(record: Record, is_staged: bool) -> Tensor:
     """A ticket for `record`, which lives as long as this very object unless the run `is_staged`."""
-    # The lowest bit outlasts the record, and says whether a derivative can do without it.
-    number = (next(_numbers) % ((1 << 30) - 1) + 1) * 2 + bool(record.changes)
+    number = new_number(bool(record.changes))
     ticket = empty(record.op.calls, "int32").fill(number)
     _compare_with_first(record, is_staged)
     if is_staged:

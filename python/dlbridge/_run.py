@@ -47,7 +47,7 @@ def run(op: Op, operands: Sequence[Any], is_staged: bool = False) -> Arrays:
             copy = True
         inputs = call.take_in(operands, call.places, copy)
         results, call.form = call.run_with(inputs, call.function.copy, call.evaluate)
-        return _detached(op, results, call.function.is_compiled)
+        return _detached(op, results, False)
 
     op.require_possible()
     if op.is_empty and call.function.returns is not None:
@@ -141,7 +141,7 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
     if not op.has_ticket:
         return results
     record = Record(op, [], [], is_compiled=is_compiled)
-    if is_derived_inside and not function.is_compiled:
+    if is_derived_inside and (journal or not function.is_compiled):
         if journal:
             inside.wait_for(results)
         record.changes, record.settings = journal.changes(), journal.entries()

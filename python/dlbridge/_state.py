@@ -61,11 +61,11 @@ class Entries(Cell):
         return all(now[key] is value[key] for key in keys)
 
 
-class _HostGenerator(Cell):
+class HostGenerator(Cell):
     """One that no framework's vmap knows of."""
 
 
-class _PythonGenerator(_HostGenerator):
+class _PythonGenerator(HostGenerator):
     def read(self) -> Any:
         return self.owner.getstate()
 
@@ -73,7 +73,7 @@ class _PythonGenerator(_HostGenerator):
         self.owner.setstate(value)
 
 
-class _NumPyGenerator(_HostGenerator):
+class _NumPyGenerator(HostGenerator):
     """The `numpy.random` module, a `RandomState` or a `Generator`."""
 
     def read(self) -> Any:
@@ -211,7 +211,7 @@ class Journal:
 
     def has_drawn_on_host(self) -> bool:
         pairs = self._before.values()
-        return any(isinstance(cell, _HostGenerator) and not cell.holds(old) for cell, old in pairs)
+        return any(isinstance(cell, HostGenerator) and not cell.holds(old) for cell, old in pairs)
 
     def __bool__(self) -> bool:
         return bool(self._before)

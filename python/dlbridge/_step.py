@@ -1,6 +1,6 @@
 """A training step: a call and its plain gradient, for a function that has no state to replay.
 
-Such a call needs no record. Any other derivative of it takes a blank ticket, and runs it again.
+Such a call needs no record, so none is made unless another derivative of it is taken.
 """
 
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,9 @@ from typing import Any
 
 from ._arrays import Arrays
 from ._inside import Evaluator, Pullback
+from ._native import Tensor
 from ._op import Op, Vjp
+from ._records import Record, issue
 from ._run import Unshared, compiled_form, given_to, pull_back, with_inputs
 
 
@@ -37,6 +39,11 @@ class Step:
             results, call.form = with_inputs(op, operands, False, call.evaluate)
         are_new = self.compiled or op.is_native
         return given_to(like, op, Unshared(results) if are_new else results), pullback
+
+    def recorded(self, pullback: Pullback) -> Tensor:
+        """The ticket of a record that has the residuals."""
+        op = Op(self.op.call, (), True, self.wanted)
+        return issue(Record(op, [], [], pullback=pullback, is_compiled=True), False)
 
     def vjp(self, results: Iterable[int]) -> Op:
         call = self.op.call

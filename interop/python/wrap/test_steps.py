@@ -35,7 +35,7 @@ NESTS = [
 def draw_function(rng, copy):
     """A function of two tensors, of which one may be a constant, that gives two."""
     (first, of_first), (second, of_second) = rng.choices(FORMULAS, k=2)
-    pack, unpack = rng.choice(NESTS)
+    (pack, unpack), is_chained = rng.choice(NESTS), rng.random() < 0.3
     is_compiled, writes = rng.random() < 0.5, rng.random() < 0.3 and copy is not False
 
     def fn(x, nested):
@@ -52,7 +52,7 @@ def draw_function(rng, copy):
     wrapped = wrap(jax.jit(fn), "jax", copy=copy) if is_compiled else wrapped
 
     def function(x, w):
-        y, more = wrapped(x, pack(w))
+        y, more = wrapped(wrapped(x, pack(w))[0] if is_chained else x, pack(w))
         return y, more["second"]
 
     return function
@@ -117,9 +117,11 @@ def outcome(seed):
     x, constant = draw().requires_grad_(), draw().numpy()
     w = rng.choice([x, draw(), draw().requires_grad_(), constant])
     given, inputs = x * 1, [x, w] if w is not x and getattr(w, "requires_grad", False) else [x]
-    copies = torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone)
+    seen = {}
+    pack = rng.choice([torch.clone, torch.detach, lambda x: seen.setdefault(x.data_ptr(), x)])
+    hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x)
     try:
-        with rng.choice([copies, contextlib.nullcontext(), contextlib.nullcontext()]):
+        with rng.choice([hooks, contextlib.nullcontext()]):
             if rng.random() < 0.2:
                 results = checkpoint(function, given, w, use_reentrant=False)
             else:
@@ -166,3 +168,44 @@ def test_the_residuals_go_with_what_torch_has_saved(monkeypatch):
     sum(kept).sum().backward()
     assert all(it() is None for it in pullbacks)
     np.testing.assert_allclose(x.grad, [2 * np.cos(1)] * 3, 1e-6)
+
+
+def test_a_step_that_fails_in_inference_mode_spoils_no_other():
+    sin, x = wrap(jax.jit(jax.numpy.sin), "jax"), torch.zeros(2, requires_grad=True)
+    with torch.inference_mode(), torch.enable_grad(), contextlib.suppress(RuntimeError):
+        sin(x)
+    assert torch.autograd.grad(sin(x).sum(), x)[0].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("backward_pass", [twice, second_order, mapped, dual])
+@pytest.mark.parametrize("source", ["closure", "argument", "callback"])
+def test_a_compiled_function_changes_its_state_once(source, backward_pass):
+    from jax.experimental import io_callback
+
+    if not hasattr(jax, "Ref"):
+        pytest.skip("this JAX has no Ref")
+
+    def gradients(make):
+        count, generator = jax.new_ref(jax.numpy.ones(())), np.random.default_rng(0)
+
+        def counted(x, count):
+            count[...] += 1
+            return x * x * count[...]
+
+        def drawn(x):
+            like = jax.ShapeDtypeStruct((), "float32")
+            return x * x * io_callback(lambda: np.float32(generator.random()), like)
+
+        function = {
+            "closure": wrap(jax.jit(lambda x: counted(x, count)), "jax"),
+            "argument": lambda x: wrap(jax.jit(counted), "jax")(x, count),
+            "callback": wrap(jax.jit(drawn), "jax"),
+        }[source]
+        x = torch.ones(2, requires_grad=True)
+        found = backward_pass([make(function, x)], [x], [torch.ones(2)])
+        return [it.tolist() for it in found], float(count[...]), generator.random()
+
+    expected = gradients(lambda function, x: x * x * function(x.detach()))
+    found = gradients(lambda function, x: function(x))
+    np.testing.assert_allclose(found[0], expected[0], 1e-6)
+    assert found[1:] == expected[1:]

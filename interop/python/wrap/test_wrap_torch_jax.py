@@ -1,5 +1,7 @@
 """wrap under torch's in-place checks and compiler, and under JAX's transformations."""
 
+import collections
+
 import numpy as np
 import pytest
 from support import assert_same, jax_x64, run_python
@@ -111,6 +113,20 @@ class TestFromTorch:
                 total.backward()
         assert_same(x.grad, 2 * W)
         assert_same(w.grad, 2 * W)
+
+    def test_an_array_that_a_results_class_adds_is_copied(self):
+        kept = jnp.ones(2)
+
+        class Result(collections.namedtuple("Result", "y")):
+            def __init__(self, y):
+                self.table = kept
+
+        wrap(jax.jit(lambda x: Result(x * 2)), "jax")(torch.ones(2)).table.zero_()
+        assert kept.tolist() == [1, 1]
+
+    def test_a_backward_may_write_its_arguments_for_each_row_of_a_jacobian(self):
+        sin = wrap(np.sin, "numpy", backward=lambda seed, x: seed * np.cos(x, out=x))
+        np.testing.assert_allclose(torch.func.jacrev(sin)(leaf(X[0])).diag().detach(), np.cos(X[0]))
 
     def test_with_nothing_to_differentiate_nothing_is_traced(self):
         is_traced = wrap(lambda x, w: [isinstance(v, jax.core.Tracer) for v in (x, w)], "jax")

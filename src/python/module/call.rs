@@ -288,20 +288,22 @@ impl<'a, 'py> Plain<'a, 'py> {
         let (py, copy) = (result.py(), self.copy);
         let mut crossing = Crossing::new(None, leader(operands), None)?;
         crossing.0.assume_like_on_cpu();
-        let mut give = |leaf: &mut Bound<'py, PyAny>| {
+        let mut give = |leaf: &mut Bound<'py, PyAny>, are_new| {
             if !self.detached.is_none() {
                 *leaf = self.detached.call1((&*leaf,))?;
             }
-            crossing.give_result(leaf, copy, self.has_new_results)
+            crossing.give_result(leaf, copy, are_new)
         };
         if copy != Some(false) && are_distinct_arrays(std::slice::from_ref(&result)) {
-            return give(&mut result)
+            return give(&mut result, self.has_new_results)
                 .map_err(|error| placed(py, error, "wrap", Ok("result".into())));
         }
         let (mut leaves, outline) = Flatten::run(&result, self.of_results, "wrap", "result")?;
         drop(result);
+        // A class's own code may have put other arrays beside those that compiled code has made.
+        let are_new = self.has_new_results && (!self.is_compiled || outline.is_of_built_ins());
         for (position, leaf) in leaves.iter_mut().enumerate() {
-            *leaf = give(leaf).map_err(|error| outline.at_leaf(py, position, error))?;
+            *leaf = give(leaf, are_new).map_err(|error| outline.at_leaf(py, position, error))?;
         }
         if copy == Some(false) {
             leaves = self.apart.call1((leaves, operands))?.extract()?;

@@ -77,6 +77,11 @@ impl Outline {
         self.branches.iter().flat_map(|branch| &branch.parts).chain([&self.top])
     }
 
+    /// Whether all that leads to a leaf are tuples, lists and dicts.
+    pub(crate) fn is_of_built_ins(&self) -> bool {
+        !self.branches.iter().any(|branch| matches!(branch.container, Container::Other { .. }))
+    }
+
     /// Where a part is first found, if `is_it` holds for any.
     fn path_to(&self, py: Python<'_>, is_it: impl Fn(&Part) -> bool) -> PyResult<String> {
         let mut leads_there = Vec::with_capacity(self.branches.len());

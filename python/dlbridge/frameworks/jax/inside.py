@@ -7,9 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental import io_callback
 
 from ..._arrays import Arrays, Spec
 from ..._inside import Differentiable, Evaluator, Flat, Pullback, T, floats_apart
+from ..._state import Cell
 
 
 @jax.tree_util.register_static
@@ -35,6 +37,25 @@ def _transpose(linear: Callable[..., Any], inputs: _Static, seeds: dict[int, Any
 
 
 _COMPILED = type(jax.jit(abs))
+_REF: Any = getattr(jax, "Ref", ())
+
+
+class _Ref(Cell):
+    def read(self) -> Any:
+        return self.owner[...]
+
+    def write(self, value: Any) -> None:
+        self.owner[...] = value
+
+    def holds(self, value: Any) -> bool:
+        return bool(jnp.array_equal(self.read(), value))
+
+
+class _Outside(Cell):
+    """What a callback may change. It cannot be read, but it shows that a function is not pure."""
+
+    def read(self) -> None:
+        return None
 
 
 class InJax(Differentiable):
@@ -89,6 +110,10 @@ class InJax(Differentiable):
         return call
 
     def state_of(self, thing: Any) -> Any:
+        if isinstance(thing, _REF):
+            return [_Ref(thing)]
+        if thing is io_callback:
+            return [_Outside(thing)]
         return () if isinstance(thing, jax.Array) else None
 
     def is_stand_in(self, x: Any) -> bool:

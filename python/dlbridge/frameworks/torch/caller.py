@@ -1,6 +1,5 @@
 """Callers in torch, for which an op is an `autograd.Function` over a custom operator."""
 
-import functools
 import inspect
 import secrets
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from torch.autograd import forward_ad
 from ..._arrays import Arrays, Spec
 from ..._native import _is_idle, convert
 from ..._op import Jvp, Op, Vjp
+from ..._records import new_number
 from ..._run import given_to, require_foreseen, run
 from ..._step import Step
 from . import private
@@ -156,11 +156,6 @@ class _UntransformedCrossing(torch.autograd.Function):
     jvp = staticmethod(_Crossing.jvp)
 
 
-@functools.cache
-def _blank_ticket() -> torch.Tensor:
-    return torch.zeros((), dtype=torch.int32, device="cpu")
-
-
 class _Step(torch.autograd.Function):
     """An eager call that is a `Step`."""
 
@@ -170,8 +165,9 @@ class _Step(torch.autograd.Function):
         if is_shared := step.op.call.function.copy is False:
             results = apart(results, operands)
         # It saves what a recorded call would, as `checkpoint` may repeat either as the other.
-        ticket = _blank_ticket().detach()
-        vars(ticket)["pullback"], ctx.step = pullback, step
+        ticket = torch.scalar_tensor(new_number(False), dtype=torch.int32, device="cpu")
+        # On the storage, the residuals last just as long as torch or a hook keeps what was saved.
+        vars(ticket.untyped_storage())["pullback"], ctx.step = pullback, step
         ctx.save_for_backward(ticket, *operands, *[*results, ticket] * is_shared)
         ctx.set_materialize_grads(False)
         return tuple(results)
@@ -183,9 +179,11 @@ class _Step(torch.autograd.Function):
         if not live:
             return (None,) * len(ctx.needs_input_grad)
         ticket, *operands = ctx.saved_tensors[: 1 + count]
-        # A hook on saved tensors may give back another object.
-        pullback = vars(ticket).get("pullback")
-        if torch.is_grad_enabled() or not _is_eager(seeds) or (step.compiled and not pullback):
+        is_plain = _is_eager(seeds) and not torch.is_grad_enabled()
+        is_real = type(ticket) is torch.Tensor and not private.is_wrapped(ticket)
+        pullback = vars(ticket.untyped_storage()).get("pullback") if is_real else None
+        if not is_plain or (step.compiled and not pullback):
+            ticket = _as_tensor(step.recorded(pullback)) if pullback else ticket
             found = cross(step.vjp(live), [ticket, *operands, *live.values()])
         else:
             found = step.backward(operands, live, pullback, _example(step.op, operands))
@@ -245,9 +243,13 @@ def _run_now(op: Op, operands: Sequence[Any], specs: Sequence[Spec] | None = Non
         require_foreseen(op, results, specs)
     results = given_to(_example(op, operands), op, results)
     if op.has_ticket:
-        # A buffer holds the object that it came from.
-        results[-1] = convert(memoryview(results[-1]), "torch")
+        results[-1] = _as_tensor(results[-1])
     return apart(results, operands) if op.call.function.copy is False else results
+
+
+def _as_tensor(ticket: Any) -> Any:
+    # A buffer holds the object that it came from.
+    return convert(memoryview(ticket), "torch")
 
 
 def apart(new: Arrays, old: Sequence[torch.Tensor]) -> Arrays:
