@@ -26,6 +26,22 @@ def leaf(values=X):
 
 
 class TestFromTorch:
+    @pytest.mark.parametrize("steps", [1, 1000, 1_000_000])
+    def test_a_result_is_waited_for_however_long_it_takes(self, steps):
+        count = jax.jit(lambda x: jax.lax.fori_loop(0, steps, lambda _, y: y + 1, x))
+        function = wrap(count, "jax")
+        for start in range(3):
+            assert function(torch.full((64,), float(start))).tolist() == [start + steps] * 64
+
+    def test_a_deleted_result_is_an_error(self):
+        def deleted(x):
+            (result := x + 1).delete()
+            return result
+
+        wrap(jnp.sin, "jax")(torch.ones(3))
+        with pytest.raises(BufferError, match="at result: the JAX array was deleted"):
+            wrap(deleted, "jax")(torch.ones(3))
+
     def test_gradcheck(self):
         function = wrap(lambda x, w: (jnp.tanh(x @ w.T), jnp.exp(w).T, x.argmax(0)), "jax")
         assert torch.autograd.gradcheck(function, (leaf(), leaf(W)), check_forward_ad=True)

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -223,6 +224,20 @@ impl Framework for Jax {
 
     fn is_compiling(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(!is_set(intern!(py, "jax_disable_jit"))?)
+    }
+
+    fn poll_briefly(&self, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        const MOMENT: Duration = Duration::from_micros(100);
+        let (py, start) = (array.py(), Instant::now());
+        let says = |method| array.call_method0(method)?.is_truthy();
+        // Only a live array may be asked whether it is ready.
+        while !says(intern!(py, "is_deleted"))?
+            && !says(intern!(py, "is_ready"))?
+            && start.elapsed() < MOMENT
+        {
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 
     fn is_on_host_by_default(&self, py: Python<'_>) -> PyResult<bool> {

@@ -166,6 +166,12 @@ pub(crate) trait Framework: Send + Sync {
         Ok(true)
     }
 
+    /// Gives a host array that is still being computed a moment to be finished. An import would sleep on
+    /// it, and waking up takes longer than a small computation.
+    fn poll_briefly(&self, _array: &Bound<'_, PyAny>) -> PyResult<()> {
+        Ok(())
+    }
+
     /// Whether host data that it is given stays there.
     fn is_on_host_by_default(&self, _: Python<'_>) -> PyResult<bool> {
         Ok(self.target().takes_memory_on(Device::CPU))

@@ -73,7 +73,10 @@ impl Crossing {
     ) -> PyResult<Bound<'py, PyAny>> {
         let is_unseen =
             || Api::of_exact_array(result).is_some_and(|api| api.is_sole_holder(result));
-        let framework = ArrayType::of(result)?.framework;
+        let &ArrayType { framework, habit, .. } = ArrayType::of(result)?;
+        if let (Some(framework), Habit::AlwaysOnCpu) = (framework, habit) {
+            framework.poll_briefly(result)?;
+        }
         let is_compiled = || framework.map_or(Ok(true), |it| it.is_compiling(result.py()));
         match copy {
             None if are_new && is_compiled()? => self.give(result, Some(false), false),
