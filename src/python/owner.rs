@@ -54,8 +54,8 @@ pub(super) fn holding(object: Bound<'_, PyAny>) -> Owner {
     Owner::Lent(callback_holding(object))
 }
 
-/// A capsule that drops `value` when it is freed.
-pub(super) fn capsule_owning<'py, T: 'static>(
+/// A capsule that drops `value` when it is freed, which can be on any thread.
+pub(super) fn capsule_owning<'py, T: Send + 'static>(
     py: Python<'py>,
     value: T,
     name: Option<&'static CStr>,

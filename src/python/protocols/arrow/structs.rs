@@ -25,7 +25,7 @@ use crate::tensor::Memory;
 use crate::{DType, Device, Result, Tensor};
 
 /// A struct that travels in a capsule, and is released when it is dropped.
-pub(super) trait Struct: Sized + 'static {
+pub(super) trait Struct: Sized + Send + 'static {
     const NAME: &'static CStr;
     fn released() -> Self;
     fn is_live(&self) -> bool;
@@ -105,7 +105,7 @@ impl DeviceArray {
 }
 
 /// What a stream gives.
-pub(super) trait Chunk: Struct + Send + Into<DeviceArray> {
+pub(super) trait Chunk: Struct + Into<DeviceArray> {
     const STREAM_NAME: &'static CStr;
     /// What the stream's struct has before its callbacks.
     type Prefix;
