@@ -305,7 +305,7 @@ pub(super) fn next_chunk<C: Chunk>(
 }
 
 /// The interpreter is let go, since a producer may wait for threads of its own that need it.
-fn ask<C: Chunk, S: Struct + Send>(
+fn ask<C: Chunk, S: Struct>(
     py: Python<'_>,
     stream: &mut ArrayStream<C>,
     callback: Option<Callback<C, S>>,
