@@ -21,6 +21,12 @@ impl<T> PyOnce<T> {
         self.0.get()
     }
 
+    /// For the garbage collector, which has no `Python` token.
+    #[cfg(feature = "extension")]
+    pub(crate) fn peek(&self) -> Option<&T> {
+        self.0.get()
+    }
+
     #[cfg(feature = "extension")]
     pub(crate) fn set(&self, _: Python<'_>, value: T) -> Result<(), T> {
         self.0.set(value)

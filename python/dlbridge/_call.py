@@ -16,8 +16,11 @@ from ._walk import Outline, flatten_returns, frozen
 
 T = TypeVar("T")
 
-# The outline of a call that has none.
-_ONE_ARGUMENT = _flatten({"args": (...,), "kwargs": {}}, bool, split, False, True, False)[1]
+
+@functools.cache
+def _flat_outline(count: int) -> Outline:
+    arguments = {"args": tuple(object() for _ in range(count)), "kwargs": {}}
+    return _flatten(arguments, bool, split, False, True, False)[1]
 
 
 class Form(NamedTuple):
@@ -36,27 +39,28 @@ class UnknownShapesError(TypeError, NotImplementedError):
 class Call:
     """A function and all its arguments but the caller's arrays, which are its operands."""
 
+    form: Form | None = None
+    # The outline for later runs, which do not see what has been done to its lists and dicts.
+    frozen: Outline | None = None
+    # Whether results that are one object stay so. Other values could tell them apart.
+    ties = True
+    # Whether the form was worked out in advance, so that a graph has its other values in it.
+    is_foreseen = False
+    # The dtype in which Python's floats are results like arrays, once the call is recorded.
+    float_dtype: str | None = None
+    # Whether the records of its runs differ, so that a derivative has to read its ticket.
+    do_runs_differ = False
+    # Until they do, the first stands for all.
+    first_record: Any = None
+
     def __init__(
         self, function: Function, outline: Outline | None, constants: Arrays, places: list[int]
     ) -> None:
         """The operands go to these `places` among the leaves, and the `constants` to the rest.
-        There is no `outline` if the one operand is the only argument."""
+        There is no `outline` if the leaves are the arguments, all by position."""
         self.function, self.outline = function, outline
         self.constants, self.places = constants, places
-        self.form: Form | None = None
-        # The outline for later runs, which do not see what has been done to its lists and dicts.
-        self.frozen: Outline | None = None
-        # Whether results that are one object stay so. Other values could tell them apart.
-        self.ties = True
-        # Whether the form was worked out in advance, so that a graph has its other values in it.
-        self.is_foreseen = False
         self.is_pure = type(function.fn) is Forward
-        # The dtype in which Python's floats are results like arrays, once the call is recorded.
-        self.float_dtype: str | None = None
-        # Whether the records of its runs differ, so that a derivative has to read its ticket.
-        self.do_runs_differ = False
-        # Until they do, the first stands for all.
-        self.first_record: Any = None
 
     def prepare_to_record(self, operands: Sequence[Any]) -> None:
         """For a call that is differentiated, batched or traced, and so may run again later."""
@@ -82,11 +86,11 @@ class Call:
 
     def key(self) -> Hashable:
         """Equal for calls that differ only in their arrays, or None if that cannot be told."""
-        if self.outline is None:
-            return len(self.places)
-        key = self.outline.key()
-        is_known = key is not None and not any(map(self.function.inside.is_opaque, self.constants))
-        return (key, *self.places) if is_known else None
+        key = self.outline.key() if self.outline else len(self.places) + len(self.constants)
+        if key is None or not self.constants:
+            return key
+        is_opaque = any(map(self.function.inside.is_opaque, self.constants))
+        return None if is_opaque else (key, *self.places)
 
     def without_arrays(self) -> "Call":
         bare = _copy.copy(self)
@@ -94,16 +98,16 @@ class Call:
         return bare
 
     def path(self, position: int) -> str:
-        return self.outline.path(position) if self.outline else "args[0]"
+        return self.outline.path(position) if self.outline else f"args[{position}]"
 
     def arguments(self, operands: Sequence[Any], constants: Arrays) -> tuple[Any, Any]:
-        if self.outline is None:
-            return operands, {}
         leaves = operands
         if constants:
             placed, rest = dict(zip(self.places, operands, strict=True)), iter(constants)
-            count = self.outline.leaf_count
+            count = len(operands) + len(constants)
             leaves = [placed[at] if at in placed else next(rest) for at in range(count)]
+        if self.outline is None:
+            return leaves, {}
         is_later = self.form or self.is_foreseen
         outline = frozen(self.frozen) if self.frozen and is_later else self.outline
         arguments = outline.filled(leaves)
@@ -146,7 +150,9 @@ class Call:
 
     def evaluate(self, operands: Arrays, constants: Arrays) -> tuple[Arrays, Form]:
         args, kwargs = self.arguments(operands, constants)
-        result = self.function.fn(*args, **kwargs)
+        return self.results_in(self.function.fn(*args, **kwargs))
+
+    def results_in(self, result: Any) -> tuple[Arrays, Form]:
         if self.form:
             leaves, outline = self._as_before(result, self.form.outline), self.form.outline
         else:
@@ -213,7 +219,12 @@ class Call:
         as_result = every_seed if type(backward) is Backward else form.outline.filled(every_seed)
         given = backward(as_result, *args, **kwargs)
         given = (given,) if len(args) == 1 and not isinstance(given, tuple | list) else given
-        outline = self.outline or _ONE_ARGUMENT
+        return self.gradients_in(given, operands, wanted)
+
+    def gradients_in(self, given: Any, operands: Arrays, wanted: Sequence[int]) -> Arrays:
+        """Those of the `wanted` operands, among what `backward` has `given` for the arguments."""
+        inside = self.function.inside
+        outline = self.outline or _flat_outline(len(self.places) + len(self.constants))
         try:
             leaves = outline.leaves_in({"args": given, "kwargs": None}, split, True, None)
         except LookupError:

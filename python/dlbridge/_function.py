@@ -10,7 +10,7 @@ from ._arrays import Arrays, is_array
 from ._containers import split
 from ._inside import Evaluator, Inside
 from ._native import framework_of
-from ._operator import Forward
+from ._operator import Backward, Forward
 from ._state import Cell, HostGenerator, Journal, find_cells
 from .frameworks import built_in
 
@@ -29,6 +29,10 @@ class Plain(NamedTuple):
     split: Callable[[Any], Any]
     detached: Callable[[Any], Any] | None
     apart: Callable[[Arrays, Arrays], Arrays]
+    # For a step: either of these, and whether the second is an operator.
+    compiled: dict[Hashable, Evaluator] | None
+    backward: Callable[..., Any] | None
+    is_backward_native: bool
 
 
 def _is_result(inside: Inside, x: Any) -> bool:
@@ -72,9 +76,15 @@ class Function:
         detached = None if type(inside).detached is Inside.detached else inside.detached
         helpers = is_array, functools.partial(_is_result, inside), split, detached, _apart
         are_new = is_native or self.is_compiled
-        return Plain(
-            self.fn, self.target, self.copy, may_write, are_new, self.is_compiled, *helpers
-        )
+        facts = self.fn, self.target, self.copy, may_write, are_new, self.is_compiled
+        compiled = self.compiled if self.is_compiled else None
+        backward = self.backward if self.has_stateless_backward else None
+        return Plain(*facts, *helpers, compiled, backward, type(backward) is Backward)
+
+    @property
+    def has_stateless_backward(self) -> bool:
+        """No state is looked for in a framework that has no derivatives."""
+        return self.backward is not None and not self.inside.order
 
     def is_result(self, x: Any) -> bool:
         return _is_result(self.inside, x)

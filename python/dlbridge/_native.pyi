@@ -33,7 +33,9 @@ __all__ = [
     "_NotInPlaceError",
     "_Operator",
     "_Outline",
+    "_PlainStep",
     "__version__",
+    "_are_flat",
     "_call_on",
     "_call_plainly",
     "_convert_tree",
@@ -43,7 +45,6 @@ __all__ = [
     "_gpu_of",
     "_has_exact_floats",
     "_is_idle",
-    "_is_surely_numeric",
     "_is_tensor",
     "_open_shared",
     "_register",
@@ -214,6 +215,20 @@ class _Outline:
         is_same: Callable[[Any, Any], bool] | None,
         /,
     ) -> list[tuple[int, Any]]: ...
+
+@final
+class _PlainStep:
+    @property
+    def wanted(self) -> tuple[int, ...]: ...
+    @property
+    def compiled(self) -> object: ...
+    @property
+    def shares(self) -> bool: ...
+    def forward(self, operands: tuple[Any, ...], /) -> tuple[list[Any], Any]: ...
+    def backward(
+        self, operands: Sequence[Any], seeds: dict[int, Any], pullback: object, /
+    ) -> list[Any]: ...
+    def general(self, operands: Sequence[Any], /) -> Any: ...
 
 @final
 class Tensor:
@@ -1202,9 +1217,10 @@ def set_num_threads(threads: int, /) -> None:
         1
     """
 
+def _are_flat(args: tuple[Any, ...], /) -> bool: ...
 def _call_on(device: str, work: Callable[[], Any], /) -> Any: ...
 def _call_plainly(
-    plain: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], /
+    function: object, plain: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], /
 ) -> Any: ...
 def _convert_tree(
     tree: object,
@@ -1249,7 +1265,6 @@ def _give_back(
 def _gpu_of(arrays: list[Any], /, are_converted: bool = True) -> str | None: ...
 def _has_exact_floats(integers: object, /) -> bool: ...
 def _is_idle(name: str, /) -> bool: ...
-def _is_surely_numeric(x: object, /) -> bool: ...
 def _is_tensor(x: object, /) -> bool: ...
 def _register(
     framework: object, source: tuple[type, Callable[[Any], object]] | None, /

@@ -176,7 +176,7 @@ class Op:
             )
 
     def _require_positional(self, derivative: Derivative) -> None:
-        for at in derivative.inputs:
+        for at in derivative.inputs if self.call.outline else ():
             if (path := self.call.path(self.call.places[at])).startswith("kwargs"):
                 raise RuntimeError(
                     f"wrap: backward gives no gradient for {path}; pass it by position, or stop "

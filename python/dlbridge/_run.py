@@ -101,17 +101,26 @@ def _evaluate(
     return evaluation.results(layers, inputs, samples or {}), None, evaluation.form
 
 
+def _traced(
+    layers: tuple[Layer, ...], expected: tuple[int, ...], call: Call, *arrays: Any
+) -> tuple[Arrays, Pullback | None, Any]:
+    results, pullback, form = _evaluate(layers, expected, Journal(), call, *arrays)
+    call.require_no_opaque(form)
+    return results, pullback, form
+
+
 def compiled_form(op: Op, expected: tuple[int, ...]) -> Evaluator | None:
     """If compiling is worth it, and calls of the same structure can be told."""
     function, layers = op.call.function, op.layers
     is_worth_it = function.is_compiled and function.returns is None and (layers or expected)
     if not is_worth_it or (structure := op.call.key()) is None:
         return None
+    # A plain step looks under this key too.
     key = structure, layers, expected
     if (compiled := function.compiled.get(key)) is None:
         if len(function.compiled) >= _COMPILED_FORMS:
             function.compiled.clear()
-        bare = functools.partial(_evaluate, layers, expected, Journal(), op.call.without_arrays())
+        bare = functools.partial(_traced, layers, expected, op.call.without_arrays())
         compiled = function.compiled.setdefault(key, function.inside.compile(bare))
     return compiled
 
@@ -134,7 +143,7 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
     evaluate, is_compiled = _evaluator(op, expected, journal)
     work = functools.partial(evaluate, inputs, constants)
     results, pullback, form = function.watched(journal, work) if op.has_ticket else work()
-    if op.layers or is_compiled:
+    if op.layers:
         call.require_no_opaque(form)
     call.form = form if call.form is None else call.form._replace(untracked=form.untracked)
     results = _detached(op, results, is_compiled)

@@ -1,44 +1,61 @@
 """A training step: a call and its plain gradient, for a function that has no state to replay.
 
-Such a call needs no record, so none is made unless another derivative of it is taken.
+Such a call needs no record, so none is made unless another derivative of it is taken. The native
+module's `_PlainStep` takes the usual ones on the host, and turns to a `Step` for all else.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ._arrays import Arrays
+from ._arrays import Arrays, Spec, dtype_name
+from ._call import Call, Form
+from ._function import Function
 from ._inside import Evaluator, Pullback
 from ._native import Tensor
 from ._op import Op, Vjp
 from ._records import Record, issue
 from ._run import Unshared, compiled_form, given_to, pull_back, with_inputs
+from ._walk import Outline
 
 
 class Step:
-    def __init__(self, op: Op, wanted: tuple[int, ...], compiled: Evaluator | None) -> None:
-        """Without a `compiled` form, the user's `backward` gives the `wanted` inputs' gradients."""
-        self.op, self.wanted, self.compiled = op, wanted, compiled
+    def __init__(
+        self, op: Op, wanted: tuple[int, ...], compiled: Evaluator | None, leader: int
+    ) -> None:
+        """Without a `compiled` form, the user's `backward` gives the `wanted` inputs' gradients.
+        They and the results are beside the operand at `leader`."""
+        self.op, self.wanted, self.compiled, self.leader = op, wanted, compiled, leader
+        self.shares = op.call.function.copy is False
 
     @staticmethod
-    def of(op: Op, operands: Sequence[Any], wanted: tuple[int, ...]) -> "Step | None":
+    def of(op: Op, operands: Sequence[Any], wanted: tuple[int, ...], leader: int) -> "Step | None":
         if op.layers:
             return None
-        function = op.call.function
         op.call.prepare_to_record(operands)
         compiled = compiled_form(op, wanted)
-        is_stateless = compiled or (function.backward and not function.inside.order)
-        return Step(op, wanted, compiled) if is_stateless else None
+        is_stateless = compiled or op.call.function.has_stateless_backward
+        return Step(op, wanted, compiled, leader) if is_stateless else None
 
-    def forward(self, operands: Sequence[Any], like: Any) -> tuple[Arrays, Pullback | None]:
-        """The results beside `like`, and the pullback of a compiled function."""
+    def general(self, _operands: Sequence[Any]) -> "Step":
+        return self
+
+    def forward(self, operands: Sequence[Any]) -> tuple[Arrays, Pullback | None]:
+        """The results, and the pullback of a compiled function."""
         op, call, pullback = self.op, self.op.call, None
         if self.compiled:
             results, pullback, call.form = with_inputs(op, operands, False, self.compiled)
-            call.require_no_opaque(call.form)
         else:
             results, call.form = with_inputs(op, operands, False, call.evaluate)
-        are_new = self.compiled or op.is_native
-        return given_to(like, op, Unshared(results) if are_new else results), pullback
+        results = Unshared(results) if self.compiled or op.is_native else results
+        return given_to(operands[self.leader], op, results), pullback
+
+    def results_in(self, result: Any) -> tuple[Arrays, Form]:
+        results, form = self.op.call.results_in(result)
+        self.op.call.form = form
+        return results, form
+
+    def gradients_in(self, given: Any, inputs: Arrays) -> Arrays:
+        return self.op.call.gradients_in(given, inputs, self.wanted)
 
     def recorded(self, pullback: Pullback) -> Tensor:
         """The ticket of a record that has the residuals."""
@@ -50,10 +67,10 @@ class Step:
         return Op(call, (Vjp(len(call.places), self.wanted, tuple(results)),))
 
     def backward(
-        self, operands: Sequence[Any], seeds: dict[int, Any], pullback: Pullback | None, like: Any
+        self, operands: Sequence[Any], seeds: dict[int, Any], pullback: Pullback | None
     ) -> Arrays:
-        """The gradients beside `like`. The `seeds` are by the positions of their results."""
-        call, count = self.op.call, len(operands)
+        """The `seeds` are by the positions of their results."""
+        call, count, like = self.op.call, len(operands), operands[self.leader]
         if pullback:
             return given_to(like, self.op, Unshared(pull_back(call, pullback, seeds, True)))
         vjp = self.vjp(seeds)
@@ -65,3 +82,20 @@ class Step:
 
         gradients = with_inputs(vjp, [*operands, *seeds.values()], False, work)
         return given_to(like, vjp, Unshared(gradients) if vjp.is_native else gradients)
+
+
+def like_plain_step(
+    function: Function,
+    outline: Outline | None,
+    operands: Arrays,
+    wanted: tuple[int, ...],
+    compiled: Evaluator | None,
+    form: Any,
+) -> Step:
+    """Once there are results, `form` is a `Form`, but may have a framework's shapes and dtypes."""
+    call = Call(function, outline, [], [*range(len(operands))])
+    call.prepare_to_record(operands)
+    if form:
+        specs = [Spec(tuple(shape), dtype_name(dtype)) for shape, dtype in form[1]]
+        call.form = Form(form[0], specs, *form[2:])
+    return Step(Op(call), wanted, compiled, 0)

@@ -13,7 +13,7 @@ from typing import Any
 from ._arrays import Arrays
 from ._call import Call
 from ._function import Function
-from ._native import _call_plainly, _gpu_of, _is_surely_numeric, _is_tensor, _Operator, framework_of
+from ._native import _are_flat, _call_plainly, _gpu_of, _is_tensor, _Operator, framework_of
 from ._op import Op
 from ._operator import Backward, Forward
 from ._run import given_to, run
@@ -49,8 +49,8 @@ def _value_of(leaf: Any) -> Any:
 def _split(function: Function, leaves: Arrays, outline: Outline | None) -> tuple[str, Call, Arrays]:
     """The caller's framework, the call and its operands. NumPy's arrays and those of the function's
     own framework are constants beside any other's."""
-    if len(leaves) == 1 and (only := framework_of(leaves[0])):
-        return only, Call(function, outline, [], [0]), leaves
+    if len(names := set(map(framework_of, leaves))) == 1 and (only := names.pop()):
+        return only, Call(function, outline, [], [*range(len(leaves))]), leaves
     frameworks = [framework_of(leaf) or "numpy" for leaf in leaves]
     ranks = {"numpy": 0, function.name: function.name != "numpy"}
     caller = max(frameworks, key=lambda name: ranks.get(name, 2), default="numpy")
@@ -76,7 +76,7 @@ def call_wrapped(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
         # It may wait for compiled code that calls back on another thread.
         with having_turn(False):
             return call_wrapped(function, args, kwargs)
-    if len(args) == 1 and not kwargs and _is_surely_numeric(args[0]):
+    if not kwargs and _are_flat(args):
         leaves, outline = [*args], None
     else:
         leaves, outline = flatten_arguments(args, kwargs)
@@ -118,13 +118,13 @@ class Wrapped:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" not in sys.modules or not _may_dynamo_follow():
-            plain = self._function.plain
+            function = self._function
             if (
-                plain is None
+                (plain := function.plain) is None
                 or turn.is_mine
-                or (result := _call_plainly(plain, args, kwargs)) is plain
+                or (result := _call_plainly(function, plain, args, kwargs)) is plain
             ):
-                return call_wrapped(self._function, args, kwargs)
+                return call_wrapped(function, args, kwargs)
             return result
         # torch.compile follows this import and these branches, and must not follow the call itself.
         from .frameworks.torch import dynamo

@@ -90,10 +90,11 @@ def test_the_general_way_is_not_taken(caller, monkeypatch):
 
 def test_a_transform_of_torchs_takes_the_general_way():
     torch = pytest.importorskip("torch")
-    plain, constant, outcomes = dlbridge.wrap(np.sin, "numpy")._function.plain, torch.ones(2), []
+    function, constant, outcomes = dlbridge.wrap(np.sin, "numpy")._function, torch.ones(2), []
 
     def note(x):
-        outcomes.append(dlbridge._native._call_plainly(plain, (constant,), {}) is plain)
+        result = dlbridge._native._call_plainly(function, function.plain, (constant,), {})
+        outcomes.append(result is function.plain)
         return x.sum()
 
     for transform in torch.func.vmap, torch.func.grad, lambda f: f:

@@ -1,14 +1,17 @@
 """A training step from torch keeps no record. It has to do just what a recorded call does."""
 
 import contextlib
+import gc
 import os
 import random
+import sys
 import weakref
 
 import numpy as np
 import pytest
 
-from dlbridge import _step, wrap
+import dlbridge
+from dlbridge import _call, _function, _step, wrap
 
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
@@ -50,12 +53,13 @@ def draw_function(rng, copy):
 
     wrapped = wrap(fn, "numpy", backward=backward, copy=copy)
     wrapped = wrap(jax.jit(fn), "jax", copy=copy) if is_compiled else wrapped
+    is_warm = rng.random() < 0.7
 
     def function(x, w):
         y, more = wrapped(wrapped(x, pack(w))[0] if is_chained else x, pack(w))
         return y, more["second"]
 
-    return function
+    return function, is_warm
 
 
 def twice(ys, inputs, seeds):
@@ -109,7 +113,7 @@ def outcome(seed):
 
     rng = random.Random(seed)
     copy = rng.choice([None, None, True, False])
-    function = draw_function(rng, copy)
+    function, is_warm = draw_function(rng, copy)
 
     def draw():
         return torch.tensor([rng.uniform(-1, 1) for _ in range(3)])
@@ -121,6 +125,9 @@ def outcome(seed):
     pack = rng.choice([torch.clone, torch.detach, lambda x: seen.setdefault(x.data_ptr(), x)])
     hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x)
     try:
+        if is_warm:
+            # The first call compiles, and later ones take another way.
+            function(given, given if w is x else w)
         with rng.choice([hooks, contextlib.nullcontext()]):
             if rng.random() < 0.2:
                 results = checkpoint(function, given, w, use_reentrant=False)
@@ -139,30 +146,136 @@ def outcome(seed):
     return [it if it is None else it.tolist() for it in (*found, *results, *seeds, given, x)]
 
 
+# What a function returns, given its one array, and where its array's seed is among the seeds.
+RESULTS = [
+    (lambda y: y, lambda seeds: seeds),
+    (lambda y: (y,), lambda seeds: seeds[0]),
+    (lambda y: [y, y], lambda seeds: seeds[1]),
+    (lambda y: {"y": y, "name": "text", "count": 3}, lambda seeds: seeds["y"]),
+    (lambda y: (y, y.sum()), lambda seeds: seeds[0] + seeds[1]),
+    (lambda y: (y, y > 0), lambda seeds: seeds[0]),
+    (lambda y: (y, 0.5), lambda seeds: seeds[0] + seeds[1]),
+    (lambda y: (y, [0.5]), lambda seeds: seeds[0] + seeds[1][0]),
+    (lambda y: (y, np.ones(2, "f4")), lambda seeds: seeds[0]),
+]
+# What `backward` makes of a gradient.
+GRADIENTS = [
+    *[lambda it: it] * 6,
+    lambda it: None,
+    lambda it: it.astype("f8"),
+    lambda it: it.astype(">f4"),
+    lambda it: it.tolist(),
+    lambda it: it[::-1],
+    lambda it: it[:1],
+    lambda it: np.broadcast_to(it[0], it.shape),
+    lambda it: "text",
+]
+
+
+def outcome_of_forms(seed):
+    """Like `outcome`, for a plain backward pass through functions of many forms."""
+    rng = random.Random(seed)
+    (as_result, find_seed), count = rng.choice(RESULTS), rng.randint(1, 3)
+    changes = rng.choices(GRADIENTS, k=count)
+    as_given = rng.choice([tuple, tuple, list, lambda it: it[0], lambda it: (*it, None)])
+    extra = rng.choice([(), (), (2,), (0.5,), (None,), ([1.5],)])
+    kwargs = rng.choice([{}, {}, {"scale": 3}, {"scale": -1.5}, {"scale": torch.tensor(2.0)}])
+
+    def fn(*args, scale=1):
+        return as_result(scale * sum((at + 1) * x * x for at, x in enumerate(args[:count])))
+
+    def backward(seeds, *args, scale=1):
+        slopes = [2 * (at + 1) * scale * x * find_seed(seeds) for at, x in enumerate(args[:count])]
+        changed = [change(x) for change, x in zip(changes, slopes, strict=True)]
+        return as_given([*changed, *[None] * len(extra)])
+
+    copy = rng.choice([None, None, True, False])
+    if rng.random() < 0.3:
+        function = wrap(jax.jit(fn), "jax", copy=copy)
+    else:
+        function = wrap(fn, "numpy", backward=backward, copy=copy)
+    dtype = rng.choice([torch.float32, torch.float32, torch.float64])
+    pool = [torch.tensor([rng.uniform(-1, 1) for _ in range(4)], dtype=dtype) for _ in range(3)]
+    pool = [x.requires_grad_(at == 0 or rng.random() < 0.5) for at, x in enumerate(pool)]
+    args, seen = [pool[0], *rng.choices(pool, k=count - 1)], []
+    for _ in range(2):
+        try:
+            results, form = torch.utils._pytree.tree_flatten(function(*args, *extra, **kwargs))
+            live = [y for y in results if getattr(y, "requires_grad", False)]
+            sum(y.sum() for y in rng.sample(live, rng.randint(1, len(live)))).backward()
+        except (BufferError, TypeError, ValueError) as error:
+            seen.append(f"{type(error)}: {error}")
+            continue
+        for it in *results, *(x.grad for x in pool):
+            is_tensor = torch.is_tensor(it)
+            seen += [str(it.dtype), it.requires_grad, it.tolist()] if is_tensor else [it]
+        seen.append(str(form))
+    return seen
+
+
+@pytest.mark.parametrize("observe", [outcome, outcome_of_forms])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_step_is_like_a_recorded_call(seed, monkeypatch):
-    found = outcome(seed)
+def test_a_step_is_like_a_recorded_call(seed, observe, monkeypatch):
+    native = observe(seed)
+    monkeypatch.setattr(_function.Function, "plain", None)
+    general = observe(seed)
     monkeypatch.setattr(_step.Step, "of", lambda *_: None)
-    expected = outcome(seed)
-    assert type(found) is type(expected), (found, expected)
-    for ours, theirs in zip(found, expected, strict=True):
-        assert ours == theirs or np.allclose(ours, theirs, atol=1e-6)
+    expected = observe(seed)
+    for found in native, general:
+        assert type(found) is type(expected), (found, expected)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert ours == theirs or (type(ours) is list and np.allclose(ours, theirs, atol=1e-6))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_usual_step_makes_no_call_object(is_compiled, monkeypatch):
+    if torch.__version__ < "2.7" and "torch._dynamo" in sys.modules:
+        pytest.skip("this torch cannot tell that it is not compiling")
+
+    def backward(seed, x, rest):
+        return seed * rest["w"], {"w": seed * x}
+
+    def fn(x, rest):
+        return x * rest["w"]
+
+    f = wrap(jax.jit(fn), "jax") if is_compiled else wrap(fn, "numpy", backward=backward)
+    x, w = torch.ones(2, requires_grad=True), torch.full((2,), 3.0, requires_grad=True)
+    f(x, {"w": w})
+    monkeypatch.delattr(_call.Call, "__init__")
+    gradients = torch.autograd.grad(f(x, {"w": w}).sum(), (x, w))
+    assert [it.tolist() for it in gradients] == [[3, 3], [1, 1]]
+
+
+def test_a_function_that_keeps_its_own_result_is_collected():
+    class Layer:
+        def __call__(self, x):
+            return 2 * x
+
+    layer = Layer()
+    f = wrap(layer, "numpy", backward=lambda seed, x: 2 * seed)
+    layer.last, alive = f(torch.ones(2, requires_grad=True)), weakref.ref(layer)
+    del layer, f
+    gc.collect()
+    assert alive() is None
 
 
 def test_the_residuals_go_with_what_torch_has_saved(monkeypatch):
     from torch.utils.checkpoint import checkpoint
 
-    pullbacks, forward = [], _step.Step.forward
-
-    def noting(*arguments):
-        results, pullback = forward(*arguments)
-        pullbacks.append(weakref.ref(pullback))
-        return results, pullback
-
-    monkeypatch.setattr(_step.Step, "forward", noting)
     sin, x = wrap(jax.jit(jax.numpy.sin), "jax"), torch.ones(3, requires_grad=True)
+    pullbacks, inside = [], sin._function.inside
+
+    def compile_noting(evaluate, compile=inside.compile):
+        def noting(*arguments, compiled=compile(evaluate)):  # noqa: B008
+            results, pullback, form = compiled(*arguments)
+            pullbacks.append(weakref.ref(pullback))
+            return results, pullback, form
+
+        return noting
+
+    monkeypatch.setattr(inside, "compile", compile_noting)
     kept = [sin(x), checkpoint(sin, x, use_reentrant=False)]
-    if not pullbacks:
+    if not dlbridge._native._is_idle("torch"):
         pytest.skip("this torch cannot tell that it is idle, so every call is recorded")
     assert [it() is None for it in pullbacks] == [False, True]
     sum(kept).sum().backward()

@@ -38,6 +38,13 @@ use crate::python::values::arguments::Argument;
 use crate::python::values::errors::refusal;
 use crate::{DType, Decision, Device, DeviceKind, Request, Target, Tensor};
 
+pub(crate) enum Tracked {
+    No,
+    /// By reverse-mode autograd alone. The function takes a step and its operands, and gives the results.
+    ForGradient(&'static Py<PyAny>),
+    Unknown,
+}
+
 pub(crate) trait Framework: Send + Sync {
     /// What it takes, and its name.
     fn target(&self) -> &Target;
@@ -156,9 +163,9 @@ pub(crate) trait Framework: Send + Sync {
         Ok(false)
     }
 
-    /// Whether the uses of this array may be recorded, given that it [is idle](Self::is_idle).
-    fn is_tracked(&self, _array: &Bound<'_, PyAny>) -> PyResult<bool> {
-        Ok(false)
+    /// How the uses of this array are recorded, given that it [is idle](Self::is_idle).
+    fn tracking_of(&self, _array: &Bound<'_, PyAny>) -> PyResult<Tracked> {
+        Ok(Tracked::No)
     }
 
     /// Whether its compiled functions really run compiled now. Each result then has a buffer of its own.

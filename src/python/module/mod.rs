@@ -1,12 +1,11 @@
 //! The functions of the `dlbridge` package. Their docstrings are in python/dlbridge/_native.pyi.
 
 mod batch;
-mod call;
 mod conversion;
 mod convert;
 mod exchange;
-mod placement;
 mod tree;
+mod wrap;
 
 use std::num::NonZeroUsize;
 
@@ -231,13 +230,15 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions! {
         allclose array_equal empty frombytes get_num_threads _open_shared release_cached_memory
         set_num_threads zeros batch::concat batch::stack convert::convert convert::explain
-        call::_call_plainly call::_give call::_give_back call::_is_idle call::_is_surely_numeric
+        wrap::_give wrap::_give_back wrap::_is_idle wrap::plain::_call_plainly wrap::plain::_are_flat
+        wrap::placement::_call_on wrap::placement::_gpu_of
         exchange::asarray exchange::framework_of exchange::from_dlpack exchange::_has_exact_floats
-        exchange::_register exchange::_set_built_in placement::_call_on placement::_gpu_of
+        exchange::_register exchange::_set_built_in
         tree::_convert_tree super::tree::_flatten super::tree::_is_tensor
         super::operator::_xla_handlers super::pickle::_unpickle
     }
     module.add_class::<convert::Explanation>()?;
+    module.add_class::<wrap::step::PlainStep>()?;
     module.add_class::<super::PyTensor>()?;
     module.add_class::<super::frameworks::in_python::Importer>()?;
     module.add_class::<super::frameworks::in_python::PyImported>()?;

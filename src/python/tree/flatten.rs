@@ -48,13 +48,13 @@ pub(crate) fn is_surely_numeric(x: &Bound<'_, PyAny>, kind: &ArrayType) -> bool 
 }
 
 #[inline]
-fn is_float(x: &Bound<'_, PyAny>) -> bool {
+pub(crate) fn is_float(x: &Bound<'_, PyAny>) -> bool {
     x.is_exact_instance_of::<PyFloat>() || x.is_exact_instance_of::<PyComplex>()
 }
 
 /// One of `dlbridge._containers.PLAIN_TYPES`.
 #[inline]
-pub(super) fn is_plain(x: &Bound<'_, PyAny>) -> bool {
+pub(crate) fn is_plain(x: &Bound<'_, PyAny>) -> bool {
     x.is_none()
         || x.is_exact_instance_of::<PyInt>()
         || x.is_exact_instance_of::<PyString>()
@@ -111,6 +111,27 @@ impl<'a> Ancestor<'a> {
 }
 
 impl<'a, 'py> Flatten<'a, 'py> {
+    #[inline]
+    fn new(rules: Rules<'a, 'py>, operation: &'static str, root: &'static str) -> Self {
+        let (outline, done) = (Outline::new(operation, root), FxHashMap::default());
+        Self { rules, outline, leaves: Vec::new(), done, untied: 0, trail: Vec::new() }
+    }
+
+    /// Like [`run`](Self::run) on a dict of two items, which is spared. Errors name no path.
+    #[inline]
+    pub(crate) fn run_on_pair(
+        items: [(&Bound<'py, PyString>, &Bound<'py, PyAny>); 2],
+        rules: Rules<'a, 'py>,
+        operation: &'static str,
+    ) -> PyResult<(Values<'py>, Outline)> {
+        let mut walk = Self::new(rules, operation, "");
+        let parts = vec![walk.visit(items[0].1, None)?, walk.visit(items[1].1, None)?];
+        let container =
+            Container::Dict(items.map(|(key, _)| key.clone().into_any().unbind()).into());
+        let top = walk.outline.add_branch(Branch { container, parts })?;
+        Ok((walk.leaves, walk.outline.with_top(top)))
+    }
+
     /// The leaves of `tree`, and the rest of it. Errors name the operation, and a path from `root`.
     #[inline]
     pub(crate) fn run(
@@ -119,9 +140,7 @@ impl<'a, 'py> Flatten<'a, 'py> {
         operation: &'static str,
         root: &'static str,
     ) -> PyResult<(Values<'py>, Outline)> {
-        let (outline, done) = (Outline::new(operation, root), FxHashMap::default());
-        let mut walk =
-            Self { rules, outline, leaves: Vec::new(), done, untied: 0, trail: Vec::new() };
+        let mut walk = Self::new(rules, operation, root);
         match walk.visit(tree, None) {
             Ok(top) => Ok((walk.leaves, walk.outline.with_top(top))),
             Err(error) if error.is_instance_of::<PyRecursionError>(tree.py()) => Err(error),

@@ -4,7 +4,9 @@ mod container;
 mod flatten;
 mod outline;
 
-pub(super) use flatten::{_flatten, _is_tensor, Flatten, Rules, is_surely_numeric};
+pub(super) use flatten::{
+    _flatten, _is_tensor, Flatten, Rules, is_float, is_plain, is_surely_numeric,
+};
 pub(super) use outline::Outline;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;

@@ -45,7 +45,7 @@ pub(crate) struct Outline {
     /// Each comes after those that it holds, and may be held several times.
     branches: Vec<Branch>,
     #[pyo3(get)]
-    leaf_count: usize,
+    pub(crate) leaf_count: usize,
 }
 
 /// An object, and whether it may stand in more places than one.
@@ -117,6 +117,20 @@ impl Outline {
         // Nothing holds the last.
         let mut built = vec![None; self.branches.len().saturating_sub(1)];
         Ok(self.fill_part(py, &self.top, &mut built, &mut leaf)?.0)
+    }
+
+    /// The two trees of [`Flatten::run_on_pair`](super::Flatten::run_on_pair), with these leaves.
+    #[inline]
+    pub(crate) fn fill_pair<'py>(
+        &self,
+        py: Python<'py>,
+        leaves: &[Bound<'py, PyAny>],
+    ) -> PyResult<[Bound<'py, PyAny>; 2]> {
+        let (top, inner) = self.branches.split_last().expect("the pair is a branch");
+        let mut built = vec![None; inner.len()];
+        let mut leaf = |position: usize| Ok((leaves[position].clone(), true));
+        let mut fill = |at: usize| self.fill_part(py, &top.parts[at], &mut built, &mut leaf);
+        Ok([fill(0)?.0, fill(1)?.0])
     }
 
     fn fill_part<'py>(
@@ -195,20 +209,24 @@ impl Outline {
 #[pymethods]
 impl Outline {
     #[pyo3(signature = (position, /))]
-    fn path(&self, py: Python<'_>, position: usize) -> PyResult<String> {
+    pub(crate) fn path(&self, py: Python<'_>, position: usize) -> PyResult<String> {
         daemon::guard_this_thread();
         self.path_to(py, |part| matches!(*part, Part::Leaf(it) if it == position))
     }
 
     #[pyo3(signature = (leaves, /))]
-    fn filled<'py>(&self, py: Python<'py>, leaves: Values<'py>) -> PyResult<Bound<'py, PyAny>> {
+    pub(crate) fn filled<'py>(
+        &self,
+        py: Python<'py>,
+        leaves: Values<'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         daemon::guard_this_thread();
         let missing = || PyIndexError::new_err("the outline has more leaves");
         self.fill(py, |position| Ok((leaves.get(position).ok_or_else(missing)?.clone(), true)))
     }
 
     /// All that it holds besides leaves and the containers that have any.
-    fn others(&self) -> Vec<&Py<PyAny>> {
+    pub(crate) fn others(&self) -> Vec<&Py<PyAny>> {
         self.parts()
             .filter_map(|part| if let Part::Kept(it) = part { Some(it) } else { None })
             .collect()
@@ -235,7 +253,7 @@ impl Outline {
 
     /// Equal for outlines of one structure. `None` if that cannot be told, or if it has numbers, which may
     /// differ at every call.
-    fn key<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+    pub(crate) fn key<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         daemon::guard_this_thread();
         let mut items = Vec::new();
         for Branch { container, parts } in &self.branches {
@@ -268,7 +286,7 @@ impl Outline {
     /// The position of each leaf, with what `tree` has in its place. If it `is_partial`, `None` may stand for
     /// any part of it. A `LookupError` says where it differs, also by what `is_same` says of the others.
     #[pyo3(signature = (tree, split, is_partial, is_same, /))]
-    fn leaves_in<'py>(
+    pub(crate) fn leaves_in<'py>(
         &self,
         tree: Bound<'py, PyAny>,
         split: &Bound<'py, PyAny>,

@@ -9,7 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from ..._arrays import Arrays, Spec
-from ..._native import _is_idle, convert
+from ..._native import _is_idle, _PlainStep, convert
 from ..._op import Jvp, Op, Vjp
 from ..._records import new_number
 from ..._run import given_to, require_foreseen, run
@@ -18,13 +18,14 @@ from . import private
 from .inside import dense
 
 _STAND_INS = frozenset(["FakeTensor", "FunctionalTensor"])
+_CPU = torch.device("cpu")
 
 
 def cross(op: Op, operands: Sequence[Any]) -> Arrays:
     if _is_eager(operands) and torch.is_grad_enabled():
         wanted = tuple([at for at, x in enumerate(operands) if x.requires_grad])
-        if wanted and (step := Step.of(op, operands, wanted)):
-            return list(_Step.apply(step, *operands))
+        if wanted and (step := Step.of(op, operands, wanted, _leader(op, operands))):
+            return list(take_step(step, *operands))
     if transforms := private.transforms():
         return _cross_transformed(op, operands, [each.key().name for each in transforms])
     if private.may_be_dual() or _needs_gradient(operands):
@@ -157,39 +158,49 @@ class _UntransformedCrossing(torch.autograd.Function):
 
 
 class _Step(torch.autograd.Function):
-    """An eager call that is a `Step`."""
+    """An eager call that is a step."""
 
     @staticmethod
-    def forward(ctx: Any, step: Step, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results, pullback = step.forward(operands, _example(step.op, operands))
-        if is_shared := step.op.call.function.copy is False:
-            results = apart(results, operands)
+    def forward(
+        ctx: Any, step: Step | _PlainStep, *operands: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        (results, pullback), ctx.step = step.forward(operands), step
         # It saves what a recorded call would, as `checkpoint` may repeat either as the other.
-        ticket = torch.scalar_tensor(new_number(False), dtype=torch.int32, device="cpu")
-        # On the storage, the residuals last just as long as torch or a hook keeps what was saved.
-        vars(ticket.untyped_storage())["pullback"], ctx.step = pullback, step
-        ctx.save_for_backward(ticket, *operands, *[*results, ticket] * is_shared)
+        ticket = torch.scalar_tensor(new_number(False), dtype=torch.int32, device=_CPU)
+        if pullback:
+            # On the storage, the residuals last as long as torch or a hook keeps what was saved.
+            vars(ticket.untyped_storage())["pullback"] = pullback
+        if step.shares:
+            results = apart(results, operands)
+            ctx.save_for_backward(ticket, *operands, *results, ticket)
+        else:
+            ctx.save_for_backward(ticket, *operands)
         ctx.set_materialize_grads(False)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        step, count = ctx.step, len(ctx.step.op.call.places)
+        step, count = ctx.step, len(ctx.needs_input_grad)
         live = {at: dense(seed) for at, seed in enumerate(seeds) if seed is not None}
         if not live:
-            return (None,) * len(ctx.needs_input_grad)
-        ticket, *operands = ctx.saved_tensors[: 1 + count]
-        is_plain = _is_eager(seeds) and not torch.is_grad_enabled()
-        is_real = type(ticket) is torch.Tensor and not private.is_wrapped(ticket)
-        pullback = vars(ticket.untyped_storage()).get("pullback") if is_real else None
+            return (None,) * count
+        ticket, *operands = ctx.saved_tensors[:count]
+        is_plain, pullback = _is_eager(seeds) and not torch.is_grad_enabled(), None
+        if step.compiled:
+            is_real = type(ticket) is torch.Tensor and not private.is_wrapped(ticket)
+            pullback = vars(ticket.untyped_storage()).get("pullback") if is_real else None
         if not is_plain or (step.compiled and not pullback):
+            step = step.general(operands)
             ticket = _as_tensor(step.recorded(pullback)) if pullback else ticket
             found = cross(step.vjp(live), [ticket, *operands, *live.values()])
         else:
-            found = step.backward(operands, live, pullback, _example(step.op, operands))
-            if step.op.call.function.copy is False:
+            found = step.backward(operands, live, pullback)
+            if step.shares:
                 found = apart(found, [*operands, *live.values()])
         return _for_each_input(operands, step.wanted, found)
+
+
+take_step = _Step.apply
 
 
 def _for_each_input(
@@ -227,13 +238,12 @@ def _trace(op: Op, operands: Sequence[Any]) -> Arrays:
         return list(torch.ops.dlbridge.call(number, list(operands)))
 
 
-def _example(op: Op, operands: Sequence[Any]) -> Any:
+def _leader(op: Op, operands: Sequence[Any]) -> int:
     """The operand beside which the results are. As in torch's own operators, a GPU wins."""
-    first = operands[op.is_derivative]
-    for x in operands:
+    for at, x in enumerate(operands):
         if not x.is_cpu:
-            return x
-    return first
+            return at
+    return op.is_derivative
 
 
 def _run_now(op: Op, operands: Sequence[Any], specs: Sequence[Spec] | None = None) -> Arrays:
@@ -241,7 +251,7 @@ def _run_now(op: Op, operands: Sequence[Any], specs: Sequence[Spec] | None = Non
     results = run(op, operands)
     if specs is not None:
         require_foreseen(op, results, specs)
-    results = given_to(_example(op, operands), op, results)
+    results = given_to(operands[_leader(op, operands)], op, results)
     if op.has_ticket:
         results[-1] = _as_tensor(results[-1])
     return apart(results, operands) if op.call.function.copy is False else results
@@ -295,7 +305,8 @@ def _spec_of(x: torch.Tensor) -> Spec:
 
 
 def _specs_for(op: Op, operands: Sequence[Any]) -> list[Spec]:
-    return op.result_specs(list(map(_spec_of, operands)), str(_example(op, operands).device))
+    device = operands[_leader(op, operands)].device
+    return op.result_specs(list(map(_spec_of, operands)), str(device))
 
 
 def _on_real(number: int, operands: list[torch.Tensor]) -> Arrays:
@@ -307,7 +318,7 @@ def _on_real(number: int, operands: list[torch.Tensor]) -> Arrays:
 
 def _on_fake(number: int, operands: list[torch.Tensor]) -> Arrays:
     op = _traced(number)
-    like, specs = _example(op, operands), _specs_for(op, operands)
+    like, specs = operands[_leader(op, operands)], _specs_for(op, operands)
     devices = [like.device] * (len(specs) - op.has_ticket) + ["cpu"] * op.has_ticket
     pairs = zip(specs, devices, strict=True)
     return [like.new_empty(x.shape, dtype=getattr(torch, x.dtype), device=on) for x, on in pairs]

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use tracking::{Tracking, requires_grad};
 
-use super::{ArrayType, Export, Framework, Ordering, Route, has_device, require_dtype_on};
+use super::{ArrayType, Export, Framework, Ordering, Route, Tracked, has_device, require_dtype_on};
 use crate::DeviceKind::{Cpu, Cuda, Extension, Maia, Metal, OneApi, Rocm};
 use crate::cuda::Stream;
 use crate::handover::{Imported, Writes};
@@ -170,11 +170,18 @@ impl Framework for Torch {
         Loaded::get(py)?.tracking.is_idle(py)
     }
 
-    fn is_tracked(&self, tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+    fn tracking_of(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Tracked> {
+        static TAKE_STEP: PyOnce<Py<PyAny>> = PyOnce::new();
         let (py, torch) = (tensor.py(), Loaded::get(tensor.py())?);
-        Ok(!torch.is_plain(tensor)
-            || requires_grad(torch.abi, tensor)?
-                && torch.is_grad_enabled.bind(py).call0()?.is_truthy()?)
+        if !torch.is_plain(tensor) {
+            return Ok(Tracked::Unknown);
+        }
+        let is_recording = || torch.is_grad_enabled.bind(py).call0()?.is_truthy();
+        if !requires_grad(torch.abi, tensor)? || !is_recording()? {
+            return Ok(Tracked::No);
+        }
+        let find = || py.import("dlbridge.frameworks.torch.caller")?.getattr("take_step");
+        TAKE_STEP.get_or_try_init(py, || find().map(Bound::unbind)).map(Tracked::ForGradient)
     }
 
     fn ordering(&self) -> Ordering {

@@ -11,7 +11,7 @@ use crate::{Device, DeviceKind, cuda};
 /// on none unless it has used CUDA.
 #[pyfunction]
 #[pyo3(signature = (arrays, /, are_converted=true))]
-pub(super) fn _gpu_of(arrays: &Bound<'_, PyList>, are_converted: bool) -> Option<String> {
+pub(crate) fn _gpu_of(arrays: &Bound<'_, PyList>, are_converted: bool) -> Option<String> {
     let device_of = |array| ArrayType::of(&array).ok()?.device_of(&array).ok()?;
     let devices =
         (!are_converted || cuda::has_started()).then(|| arrays.iter().filter_map(device_of))?;
@@ -22,7 +22,7 @@ pub(super) fn _gpu_of(arrays: &Bound<'_, PyList>, are_converted: bool) -> Option
 /// Calls work with this device current, and then gives the thread back the one that it had.
 #[pyfunction]
 #[pyo3(signature = (device, work, /))]
-pub(super) fn _call_on<'py>(
+pub(crate) fn _call_on<'py>(
     device: &Bound<'py, PyAny>,
     work: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
