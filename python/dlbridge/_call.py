@@ -12,7 +12,7 @@ from ._inside import Inside
 from ._native import _flatten, _give, _gpu_of, convert, framework_of
 from ._operator import Backward, Forward
 from ._state import Cell, Journal
-from ._walk import Outline, flatten_returns, frozen
+from ._walk import Outline, blank, flatten_returns, frozen
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ class Call:
     do_runs_differ = False
     # Until they do, the first stands for all.
     first_record: Any = None
+    # The ids of the arguments that a compiled function takes as static, if that can be told.
+    static: frozenset[int] | None = None
 
     def __init__(
         self, function: Function, outline: Outline | None, constants: Arrays, places: list[int]
@@ -92,9 +94,21 @@ class Call:
         is_opaque = any(map(self.function.inside.is_opaque, self.constants))
         return None if is_opaque else (key, *self.places)
 
-    def without_arrays(self) -> "Call":
+    def key_without_others(self) -> Hashable:
+        """Like `key`, for calls that may also differ in what `others` gives."""
+        key = blank(self.outline).key() if self.outline else len(self.places) + len(self.constants)
+        return None if key is None else ("without others", key, *self.places)
+
+    def others(self) -> list[Any]:
+        """The arguments that have no arrays, as they were when it was made."""
+        outline = self.frozen or self.outline
+        return outline.others() if outline else []
+
+    def without_arrays(self, others: list[Any] | None = None) -> "Call":
         bare = _copy.copy(self)
         bare.constants, bare.form = [], None
+        if others and self.outline:
+            bare.outline, bare.frozen = self.outline.with_others(others), None
         return bare
 
     def path(self, position: int) -> str:

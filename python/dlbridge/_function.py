@@ -91,11 +91,13 @@ class Function:
 
     @functools.cached_property
     def is_compiled(self) -> bool:
-        """And pure, which it may not be if it has state or calls another wrapped function."""
-        if self.backward or not self.inside.is_compiled(self.fn):
-            return False
+        """And pure."""
+        return not self.backward and self.inside.is_compiled(self.fn) and self.are_pure([self.fn])
+
+    def are_pure(self, roots: Iterable[Any]) -> bool:
+        """Whether they lead compiled code to no state, and to no other wrapped function."""
         nested: list[Function] = []
-        cells = self._own_cells([self.fn], nested, None)
+        cells = self._own_cells(roots, nested, None)
         # It draws from those only while it is traced.
         return not nested and all(isinstance(cell, HostGenerator) for cell in cells)
 

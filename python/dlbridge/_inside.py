@@ -87,6 +87,20 @@ class Inside:
     def compile(self, work: Evaluator) -> Evaluator:
         raise NotImplementedError
 
+    def static_arguments(
+        self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> frozenset[int] | None:
+        """The ids of those that the compiled `fn` does not trace, or None if that is unknown."""
+        return None
+
+    def packed(self, values: list[Any], static: frozenset[int]) -> Any:
+        """Values that are no arrays as an argument of compiled code, which traces their numbers
+        but for what is `static`."""
+        raise NotImplementedError
+
+    def unpacked(self, packed: Any) -> list[Any]:
+        raise NotImplementedError
+
     def global_cells(self) -> Iterable[Cell]:
         return ()
 

@@ -1,7 +1,7 @@
 """Running an op on a caller's arrays."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ._arrays import Arrays, Spec, is_inexact
@@ -24,6 +24,7 @@ from ._op import Derivative, Layer, Op, Vjp
 from ._records import Record, issue, redeem
 from ._state import Journal, restore
 from ._turns import having_turn, turn
+from ._walk import blank
 from .frameworks import built_in
 
 _COMPILED_FORMS = 64
@@ -109,19 +110,54 @@ def _traced(
     return results, pullback, form
 
 
+def _traced_with_others(
+    layers: tuple[Layer, ...], expected: tuple[int, ...], call: Call, others: Any, *arrays: Any
+) -> tuple[Arrays, Pullback | None, Any]:
+    """The last result has those that stay in their framework, such as random keys."""
+    call = call.without_arrays(call.function.inside.unpacked(others))
+    results, pullback, form = _evaluate(layers, expected, Journal(), call, *arrays)
+    if layers:
+        call.require_no_opaque(form)
+    return [*results, form.outline.others()], pullback, form._replace(outline=blank(form.outline))
+
+
+def _with_others(
+    compiled: Evaluator, others: Any, *arrays: Any
+) -> tuple[Arrays, Pullback | None, Any]:
+    results, pullback, form = compiled(others, *arrays)
+    return results[:-1], pullback, form._replace(outline=form.outline.with_others(results[-1]))
+
+
 def compiled_form(op: Op, expected: tuple[int, ...]) -> Evaluator | None:
     """If compiling is worth it, and calls of the same structure can be told."""
-    function, layers = op.call.function, op.layers
-    is_worth_it = function.is_compiled and function.returns is None and (layers or expected)
-    if not is_worth_it or (structure := op.call.key()) is None:
+    call, function, layers = op.call, op.call.function, op.layers
+    if not (function.is_compiled and function.returns is None and (layers or expected)):
         return None
+    if (structure := call.key()) is not None:
+        return _compiled(op, expected, structure, _traced, None)
+    # Numbers and random keys may differ at every call, so they are arguments of the compiled code.
+    others = call.others()
+    structure = call.key_without_others()
+    if structure is None or call.static is None or not function.are_pure(others + call.constants):
+        return None
+    compiled = _compiled(op, expected, structure, _traced_with_others, [None] * len(others))
+    return functools.partial(_with_others, compiled, function.inside.packed(others, call.static))
+
+
+def _compiled(
+    op: Op,
+    expected: tuple[int, ...],
+    structure: Hashable,
+    traced: Callable[..., Any],
+    others: list[Any] | None,
+) -> Evaluator:
     # A plain step looks under this key too.
-    key = structure, layers, expected
+    function, key = op.call.function, (structure, op.layers, expected)
     if (compiled := function.compiled.get(key)) is None:
         if len(function.compiled) >= _COMPILED_FORMS:
             function.compiled.clear()
-        bare = functools.partial(_traced, layers, expected, op.call.without_arrays())
-        compiled = function.compiled.setdefault(key, function.inside.compile(bare))
+        work = functools.partial(traced, op.layers, expected, op.call.without_arrays(others))
+        compiled = function.compiled.setdefault(key, function.inside.compile(work))
     return compiled
 
 

@@ -1,5 +1,6 @@
 """The arguments and results of a wrapped function, as leaves and an outline."""
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ from ._containers import Parts, split
 from ._native import _flatten
 from ._native import _Outline as Outline
 
-__all__ = ["Outline", "flatten_arguments", "flatten_returns", "frozen"]
+__all__ = ["Outline", "blank", "flatten_arguments", "flatten_returns", "frozen"]
 
 
 def flatten_arguments(args: Any, kwargs: dict[str, Any]) -> tuple[Arrays, Outline]:
@@ -18,7 +19,12 @@ def flatten_arguments(args: Any, kwargs: dict[str, Any]) -> tuple[Arrays, Outlin
 def frozen(outline: Outline) -> Outline:
     """With copies of the lists, dicts and sets that have no leaves."""
     done: dict[int, Any] = {}
-    return outline.with_others(lambda node: _copied(node, done))
+    return outline.with_others([_copied(node, done) for node in outline.others()])
+
+
+def blank(outline: Outline) -> Outline:
+    """With None for all that is no leaf."""
+    return outline.with_others([None] * len(outline.others()))
 
 
 def _copied(node: Any, done: dict[int, Any]) -> Any:
@@ -29,7 +35,9 @@ def _copied(node: Any, done: dict[int, Any]) -> Any:
         if kind is dict:
             done[id(node)] = {key: _copied(value, done) for key, value in node.items()}
         else:
-            done[id(node)] = kind(_copied(item, done) for item in node)
+            items = [_copied(item, done) for item in node]
+            is_immutable = kind is tuple and all(map(operator.is_, items, node))
+            done[id(node)] = node if is_immutable else kind(items)
     return done[id(node)]
 
 

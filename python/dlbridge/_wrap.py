@@ -92,6 +92,8 @@ def call_wrapped(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
         gpu = _gpu_of(inputs, are_converted=False) if call.constants else None
         args, kwargs = call.arguments(inputs, call.take_in_constants(function.copy, gpu))
         return function.fn(*args, **kwargs)
+    if function.is_compiled:
+        call.static = function.inside.static_arguments(function.fn, args, kwargs)
     results = (framework.cross if framework.has_autograd else _cross_plainly)(Op(call), operands)
     assert call.form
     return call.form.outline.filled(results)

@@ -7,7 +7,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 
 use super::container::{Container, Values};
-use super::flatten::{is_plain, is_tensor};
+use super::flatten::is_tensor;
 use super::{path_of, placed};
 use crate::python::daemon;
 use crate::python::frameworks::ArrayType;
@@ -232,19 +232,18 @@ impl Outline {
             .collect()
     }
 
-    /// With what `change` gives for each of the others that is no plain value.
-    #[pyo3(signature = (change, /))]
-    fn with_others(&self, change: &Bound<'_, PyAny>) -> PyResult<Self> {
+    /// With these in the places of its own [`others`](Self::others).
+    #[pyo3(signature = (others, /))]
+    fn with_others(&self, py: Python<'_>, others: Vec<Py<PyAny>>) -> PyResult<Self> {
         daemon::guard_this_thread();
-        let py = change.py();
-        let changed = |part: &Part| match part {
-            Part::Kept(object) if !is_plain(object.bind(py)) => {
-                change.call1((object,)).map(|new| Part::Kept(new.unbind()))
-            }
+        let mut others = others.into_iter();
+        let missing = || PyIndexError::new_err("the outline has more values");
+        let mut changed = |part: &Part| match part {
+            Part::Kept(_) => others.next().map(Part::Kept).ok_or_else(missing),
             part => Ok(part.clone_ref(py)),
         };
         let branch = |Branch { container, parts }: &Branch| {
-            let parts = parts.iter().map(changed).collect::<PyResult<_>>()?;
+            let parts = parts.iter().map(&mut changed).collect::<PyResult<_>>()?;
             Ok(Branch { container: container.clone_ref(py), parts })
         };
         let branches = self.branches.iter().map(branch).collect::<PyResult<_>>()?;

@@ -22,6 +22,15 @@ class _Static:
     value: Any
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _StaticArgument:
+    """Compiled code is traced anew for each that differs, as 1 does from 1.0."""
+
+    kind: type
+    value: Any
+
+
 def _conjugated(x: Any) -> Any:
     return x.conj() if x.dtype.kind == "c" else x
 
@@ -108,6 +117,31 @@ class InJax(Differentiable):
             return results, pull and functools.partial(pull, residuals), rest
 
         return call
+
+    def static_arguments(
+        self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> frozenset[int] | None:
+        try:
+            positions, names = fn._jit_info.static_argnums, fn._jit_info.static_argnames
+        except AttributeError:
+            return None
+        static = [args[at] for at in positions if -len(args) <= at < len(args)]
+        return frozenset(map(id, static + [kwargs[name] for name in names if name in kwargs]))
+
+    def packed(self, values: list[Any], static: frozenset[int]) -> Any:
+        def pack(x: Any) -> Any:
+            is_traced = isinstance(x, int | float | complex) and id(x) not in static
+            return x if is_traced else _StaticArgument(type(x), x)
+
+        return jax.tree.map(pack, values, is_leaf=lambda x: id(x) in static)
+
+    def unpacked(self, packed: Any) -> list[Any]:
+        def is_static(x: Any) -> bool:
+            return type(x) is _StaticArgument
+
+        return list(
+            jax.tree.map(lambda x: x.value if is_static(x) else x, packed, is_leaf=is_static)
+        )
 
     def state_of(self, thing: Any) -> Any:
         if isinstance(thing, _REF):
