@@ -290,7 +290,7 @@ int dlb_from_shared_fd(int fd, size_t offset, const int64_t *shape, const int64_
 /* The most threads that one host copy uses. With 1, dlbridge starts none. */
 int dlb_set_num_threads(int32_t threads);
 
-/* Waits for the GPU, and gives the driver back the memory that dlbridge has kept for reuse. */
+/* Waits for the GPU, and frees the GPU and host memory that dlbridge has kept for reuse. */
 int dlb_release_cached_memory(void);
 
 #ifdef __cplusplus

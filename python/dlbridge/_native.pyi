@@ -1184,10 +1184,10 @@ def array_equal(a: _ArrayLike, b: _ArrayLike, *, equal_nan: bool = False) -> boo
     """
 
 def release_cached_memory() -> None:
-    """Waits for the GPU, and frees the device and pinned memory that is kept for reuse.
+    """Waits for the GPU, and frees the device, pinned and host memory that is kept for reuse.
 
     It also releases the frameworks' dropped arrays that were waiting for queued work. Call it when
-    a framework needs that memory. If CUDA has not been used, it does nothing.
+    a framework needs that memory. It never starts CUDA.
 
     Example:
         >>> dlbridge.release_cached_memory()

@@ -1,12 +1,15 @@
-//! Host memory from the global allocator.
+//! Host memory: from the global allocator, or on Linux from mappings if it is large.
 
 use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
 use super::Alignment;
+#[cfg(target_os = "linux")]
+use super::pages::Pages;
 use crate::{DType, Device, ErrorKind, Result};
 
+#[cfg(target_os = "linux")]
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// What new memory holds.
@@ -69,9 +72,15 @@ pub(crate) fn try_collect<T>(values: impl Iterator<Item = T>) -> Result<Vec<T>> 
 }
 
 /// One allocation, ours or taken over from a `Vec`.
-pub(crate) struct Heap {
-    start: NonNull<u8>,
-    layout: Layout,
+pub(crate) struct Heap(Origin);
+
+enum Origin {
+    Allocator {
+        start: NonNull<u8>,
+        layout: Layout,
+    },
+    #[cfg(target_os = "linux")]
+    Pages(ManuallyDrop<Pages>),
 }
 
 // SAFETY: a `Heap` is the only owner of plain bytes, and gives no access to them.
@@ -89,12 +98,15 @@ impl Heap {
         if bytes == 0 {
             return Ok((Self::from_vec(Vec::<u8>::new()).0, ptr::null_mut()));
         }
-        let is_large = bytes >= 2 * HUGE_PAGE;
-        let alignment = alignment.bytes().max(if is_large { HUGE_PAGE } else { 1 });
+        let out_of_memory = || ErrorKind::OutOfMemory { bytes, device: Device::CPU };
+        #[cfg(target_os = "linux")]
+        if bytes >= 2 * HUGE_PAGE {
+            return Ok(Self::on_huge_pages(bytes, alignment, contents).ok_or_else(out_of_memory)?);
+        }
 
         // Aligning by hand keeps to `malloc` and `calloc`, which recycle freed blocks and leave
         // fresh zero pages untouched. An over-aligned request would do neither.
-        let out_of_memory = || ErrorKind::OutOfMemory { bytes, device: Device::CPU };
+        let alignment = alignment.bytes();
         let padded = bytes.checked_add(alignment - 1).ok_or_else(out_of_memory)?;
         let layout = Layout::array::<u8>(padded).map_err(|_| out_of_memory())?;
         // glibc's `calloc` passes by the cache that each thread has for such blocks.
@@ -107,18 +119,27 @@ impl Heap {
             }
         };
         let start = NonNull::new(start).ok_or_else(out_of_memory)?;
-        let data = start.as_ptr().map_addr(|address| (address + alignment - 1) & !(alignment - 1));
+        let data = aligned(start.as_ptr(), alignment);
         if is_small && contents == Contents::Zeros {
             // SAFETY: the padding leaves room for `bytes` there.
             unsafe { data.write_bytes(0, bytes) };
         }
-        #[cfg(target_os = "linux")]
-        if is_large {
-            // SAFETY: the range is ours and starts on a page. The advice changes no contents, so
-            // a kernel that refuses it does no harm.
-            unsafe { libc::madvise(data.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
-        }
-        Ok((Self { start, layout }, data))
+        Ok((Self(Origin::Allocator { start, layout }), data))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn on_huge_pages(
+        bytes: usize,
+        alignment: Alignment,
+        contents: Contents,
+    ) -> Option<(Self, *mut u8)> {
+        let alignment = alignment.bytes().max(HUGE_PAGE);
+        let pages = Pages::new(bytes.checked_add(alignment)?, contents)?;
+        let data = aligned(pages.start(), alignment);
+        // SAFETY: the range is ours and starts on a page. The advice changes no contents, so a kernel
+        // that refuses it does no harm.
+        unsafe { libc::madvise(data.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
+        Some((Self(Origin::Pages(ManuallyDrop::new(pages))), data))
     }
 
     /// Takes over the buffer of `values`, and returns the owner and the buffer's address.
@@ -126,7 +147,7 @@ impl Heap {
         let mut values = ManuallyDrop::new(values);
         let layout = Layout::array::<T>(values.capacity()).expect("a Vec's layout is valid");
         let start = NonNull::new(values.as_mut_ptr().cast()).expect("a Vec's pointer is not NULL");
-        (Self { start, layout }, start.as_ptr())
+        (Self(Origin::Allocator { start, layout }), start.as_ptr())
     }
 
     /// Moves the allocation into a `Vec` of `len` elements, if a `Vec<T>` at `data` can free it.
@@ -135,24 +156,41 @@ impl Heap {
     /// `data` must point to `len` valid values of `T` in this allocation, which nothing else may use
     /// afterwards.
     pub(crate) unsafe fn take_vec<T>(&mut self, data: *mut u8, len: usize) -> Option<Vec<T>> {
-        let suits = data == self.start.as_ptr()
-            && self.layout.align() == align_of::<T>()
-            && self.layout.size().is_multiple_of(size_of::<T>());
-        suits.then(|| {
-            let capacity = self.layout.size() / size_of::<T>();
-            self.layout = Layout::new::<()>();
-            // SAFETY: the global allocator made this with the layout of `capacity` values of `T`,
-            // the first `len` are initialised, and we no longer free it.
-            unsafe { Vec::from_raw_parts(data.cast(), len, capacity) }
-        })
+        match &mut self.0 {
+            Origin::Allocator { start, layout } => {
+                let suits = data == start.as_ptr()
+                    && layout.align() == align_of::<T>()
+                    && layout.size().is_multiple_of(size_of::<T>());
+                suits.then(|| {
+                    let capacity = layout.size() / size_of::<T>();
+                    *layout = Layout::new::<()>();
+                    // SAFETY: the global allocator made this with the layout of `capacity` values of
+                    // `T`, the first `len` are initialised, and we no longer free it.
+                    unsafe { Vec::from_raw_parts(data.cast(), len, capacity) }
+                })
+            }
+            #[cfg(target_os = "linux")]
+            Origin::Pages(_) => None,
+        }
     }
+}
+
+#[inline(always)]
+fn aligned(start: *mut u8, alignment: usize) -> *mut u8 {
+    start.map_addr(|address| (address + alignment - 1) & !(alignment - 1))
 }
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        if self.layout.size() != 0 {
+        match &mut self.0 {
+            Origin::Allocator { layout, .. } if layout.size() == 0 => {}
             // SAFETY: `start` came from the global allocator with this layout.
-            unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+            Origin::Allocator { start, layout } => unsafe {
+                alloc::dealloc(start.as_ptr(), *layout)
+            },
+            #[cfg(target_os = "linux")]
+            // SAFETY: they are not used again.
+            Origin::Pages(pages) => unsafe { ManuallyDrop::take(pages) }.recycle(),
         }
     }
 }

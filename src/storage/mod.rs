@@ -10,6 +10,8 @@ pub(crate) mod fork;
 mod heap;
 #[cfg(target_os = "linux")]
 mod mapping;
+#[cfg(target_os = "linux")]
+mod pages;
 #[cfg(any(feature = "extension", target_os = "linux"))]
 mod range_map;
 #[cfg(target_os = "linux")]
@@ -33,6 +35,8 @@ pub(crate) use heap::require_room;
 #[cfg(feature = "extension")]
 pub(crate) use heap::try_push;
 pub(crate) use heap::{Contents, Heap, try_collect, try_with_capacity};
+#[cfg(target_os = "linux")]
+pub(crate) use pages::release_spare_pages;
 #[cfg(feature = "extension")]
 pub(crate) use range_map::{RangeKey, RangeMap};
 #[cfg(target_os = "linux")]

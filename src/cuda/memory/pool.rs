@@ -295,9 +295,10 @@ fn empty_pools(ends_quarantines: bool) -> Result<()> {
 }
 
 /// Waits for the GPU, then gives the driver back the device and pinned memory in dlbridge's pools,
-/// and releases producers' tensors that were waiting for the GPU.
+/// and releases producers' tensors that were waiting for the GPU. It also unmaps the host memory that is
+/// kept for large tensors.
 ///
-/// It does nothing if CUDA has not been used.
+/// It never starts CUDA.
 ///
 /// ```no_run
 /// # use dlbridge::{DType, Device, Tensor};
@@ -309,6 +310,8 @@ fn empty_pools(ends_quarantines: bool) -> Result<()> {
 /// # Errors
 /// If a call to the driver fails.
 pub fn release_cached_memory() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    crate::storage::release_spare_pages();
     during("release_cached_memory", || {
         if Driver::running().is_none() {
             return Ok(());
