@@ -8,6 +8,7 @@ from typing import Any
 from ._arrays import Arrays, Spec
 from ._call import Call, Form
 from ._inside import Flat, Pullback
+from ._native import convert
 from ._op import Batch, Derivative, Jvp, Layer, Vjp
 from ._state import Journal
 
@@ -28,6 +29,7 @@ class Evaluation:
         self.form: Form | None = None
         # Whether the function may be given the same arrays more than once.
         self.may_repeat = False
+        self.are_inputs_copied = False
 
     def results(self, layers: Sequence[Layer], inputs: Arrays, samples: Samples) -> Arrays:
         if not layers:
@@ -49,7 +51,7 @@ class Evaluation:
     def _writable(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
         """The inputs and the constants for one run of the user's code, which may write them."""
         constants, copy = self.constants, self.inside.copy
-        if self.may_repeat:
+        if self.may_repeat and not self.are_inputs_copied:
             inputs = list(map(copy, inputs))
         if self.may_repeat and not self.inside.is_immutable:
             pairs = zip(constants, self.call.constants, strict=True)
@@ -159,8 +161,13 @@ class Evaluation:
         def flat(values: Arrays) -> Arrays:
             return f(values[:count], dict(zip(samples, values[count:], strict=True)))
 
+        # Where no gradient flows, dlbridge makes the copies, as it reuses their memory.
+        self.are_inputs_copied = self.depth == 1 and self.inside.has_vmap_that_writes
         try:
-            results = self.inside.vmap(flat, values, mapped, layer.is_of_calls)
+            given = values
+            if self.are_inputs_copied:
+                given = [convert(x, like=x, copy=True) for x in values]
+            results = self.inside.vmap(flat, given, mapped, layer.is_of_calls)
             if not layer.is_of_calls or not before.has_drawn_on_host():
                 return results
         except ChangedError:
@@ -168,7 +175,7 @@ class Evaluation:
         except Exception:
             pass
 
-        rows = []
+        rows, self.are_inputs_copied = [], False
         for index in range(layer.size):
             if not (layer.is_of_calls and index):
                 before.undo()

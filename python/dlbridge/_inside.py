@@ -51,6 +51,8 @@ class Inside:
     has_residuals = True
     # Whether the arrays that `foresee` makes are on its device, so that all others have to be.
     has_placed_stand_ins = False
+    # Whether a function can write its arguments under `vmap`.
+    has_vmap_that_writes = False
 
     def __init__(self, name: str, target: str | ModuleType) -> None:
         self.name, self.target = name, target

@@ -51,7 +51,7 @@ def _recording() -> Iterator[None]:
 
 class InTorch(Differentiable):
     ops = torch
-    has_state = has_placed_stand_ins = True
+    has_state = has_placed_stand_ins = has_vmap_that_writes = True
 
     def vjp(self, f: Flat, inputs: Arrays, is_nested: bool) -> tuple[Arrays, Pullback]:
         # Autograd itself takes more than `torch.func` does, such as a write to a buffer.
