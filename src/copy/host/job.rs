@@ -6,10 +6,10 @@ use std::slice;
 use super::line::OVERRUN;
 use super::store::Stream;
 use super::threads::TASKS_PER_THREAD;
-use super::tiling::{Gather, LARGE_BYTES, Tiling};
+use super::tiling::{Gather, Tiling};
 use crate::copy::cast::Cast;
 use crate::copy::plan::{Cursor, Offsets, Plan};
-use crate::copy::simd::{CACHE_LINE, Simd};
+use crate::copy::simd::{CACHE_LINE, Simd, Tuning};
 
 /// An output this large would only push useful data out of the cache, so it is written past it.
 /// A large one that is written in scattered pieces is too, since nothing would prefetch those.
@@ -70,12 +70,12 @@ impl<'a> Job<'a> {
         tiling: &'a Tiling,
         cast: Option<&'a Cast>,
         simd: Simd,
-        streams_slowly: bool,
+        Tuning { large_bytes, streams_slowly, .. }: Tuning,
     ) -> Self {
         let (src_width, dst_width) =
             (tiling.items * plan.src.item.size(), tiling.items * plan.dst.item.size());
         let (columns, axis) = (tiling.columns.len(), tiling.columns.0[0]);
-        let is_large = plan.traffic() >= LARGE_BYTES;
+        let is_large = plan.traffic() >= large_bytes;
         let is_transpose = matches!(tiling.gather, Gather::Transpose { .. });
         let is_contiguous = !plan.dst.packed && axis.dst == dst_width as isize;
         let has_adjacent_rows = is_transpose
@@ -142,7 +142,9 @@ impl<'a> Job<'a> {
     pub(super) fn least_tiles_per_task(&self, threads: usize) -> usize {
         match self.tiling.gather {
             Gather::Transpose { .. } => {
-                let share = self.tile_count() / (TASKS_PER_THREAD * threads);
+                // Taking over part of another's rows would move them between the caches.
+                let tasks = if self.is_large { TASKS_PER_THREAD * threads } else { threads };
+                let share = self.tile_count() / tasks;
                 self.column_blocks().min(TRANSPOSED_TILES_PER_TASK).min(share)
             }
             _ => 1,

@@ -39,7 +39,7 @@ use worker::Worker;
 use super::Region;
 use super::cast::Cast;
 use super::plan::{Axis, Plan, fuse};
-use super::simd::{CACHE_LINE, Simd};
+use super::simd::{CACHE_LINE, Simd, Tuning};
 use crate::storage::{Alignment, Contents, Heap};
 use crate::{Layout, MAX_RANK, Result};
 
@@ -147,7 +147,7 @@ pub(super) unsafe fn copy_with(
             rows::copy(team, data, &plan, cast.as_ref(), simd);
             return Ok(());
         }
-        copy_in_tiles(team, data, &mut plan, cast.as_ref(), simd, simd.has_slow_streaming_stores())
+        copy_in_tiles(team, data, &mut plan, cast.as_ref(), simd, simd.tuning())
     }
 }
 
@@ -211,8 +211,6 @@ pub(super) unsafe fn fill(
     }
 }
 
-/// Either answer to `streams_slowly` is correct on any processor.
-///
 /// # Safety
 /// As for [`copy`], of the regions that were planned and whose tensors start at `data`.
 #[inline(never)]
@@ -222,10 +220,10 @@ unsafe fn copy_in_tiles(
     plan: &mut Plan,
     cast: Option<&Cast>,
     simd: Simd,
-    streams_slowly: bool,
+    tuning: Tuning,
 ) -> Result<()> {
-    let tiling = Tiling::new(plan, simd);
-    let job = Job::new(data, plan, &tiling, cast, simd, streams_slowly);
+    let tiling = Tiling::new(plan, team.threads, simd, tuning);
+    let job = Job::new(data, plan, &tiling, cast, simd, tuning);
     let team = if tiling.has_independent_tiles { team } else { Team::ALONE };
 
     // All scratch memory is had before anything is written.

@@ -1,4 +1,4 @@
-//! What no caller can choose: the stores of the other kind of processor, and encoded sources.
+//! What no caller can choose: the tunings of other processors, and encoded sources.
 
 use super::job::Store;
 use super::*;
@@ -9,10 +9,10 @@ fn numbered(shape: &[usize]) -> Tensor {
     Tensor::from_vec((0..shape.iter().product::<usize>() as i32).collect(), shape).unwrap()
 }
 
-fn store_of(dst: &Tensor, src: &Tensor, simd: Simd, streams_slowly: bool) -> Store {
+fn store_of(dst: &Tensor, src: &Tensor, simd: Simd, tuning: Tuning) -> Store {
     let mut plan = Plan::new(Region::of(dst), Region::of(src));
-    let tiling = Tiling::new(&mut plan, simd);
-    Job::new((src.data_ptr(), dst.data_ptr()), &plan, &tiling, None, simd, streams_slowly).store
+    let tiling = Tiling::new(&mut plan, 1, simd, tuning);
+    Job::new((src.data_ptr(), dst.data_ptr()), &plan, &tiling, None, simd, tuning).store
 }
 
 #[test]
@@ -29,25 +29,26 @@ fn sequential_outputs_are_the_same_streamed_and_prefetched() {
         numbered(&[7, 300_001]).transposed(),
     ];
     for (src, margin) in sources.iter().zip([1, 3, 16, 5, 7, 9, 15]) {
-        for (dtype, streams_slowly) in
-            [(DType::I32, false), (DType::F32, false), (DType::I32, true)]
-        {
+        for (dtype, tuning) in [
+            (DType::I32, Tuning::INTEL),
+            (DType::F32, Tuning::INTEL),
+            (DType::I32, Tuning::CAUTIOUS),
+        ] {
             let buffer =
                 Tensor::from_vec(vec![-1i32; src.len() + 2 * margin], &[src.len() + 2 * margin])
                     .unwrap();
             let inside = buffer.slice(&[(margin as isize..).into()]).unwrap();
             let dst = inside.reinterpret(src.shape(), dtype).unwrap();
-            let is_streamed = simd.has_streaming_stores() && !streams_slowly;
+            let is_streamed = simd.has_streaming_stores() && !tuning.streams_slowly;
             let store = if is_streamed { Store::Streamed } else { Store::Prefetched };
-            assert_eq!(store_of(&dst, src, simd, streams_slowly), store, "{src:?}");
+            assert_eq!(store_of(&dst, src, simd, tuning), store, "{src:?}");
 
             let mut plan = Plan::new(Region::of(&dst), Region::of(src));
             let cast = Cast::new(src.dtype().lane(), dtype.lane(), Encoding::PLAIN, simd);
             let (team, data) =
                 (Team::for_traffic(plan.traffic()), (src.data_ptr().cast_const(), dst.data_ptr()));
             // SAFETY: the buffer is this test's own, and apart from the source.
-            unsafe { copy_in_tiles(team, data, &mut plan, cast.as_ref(), simd, streams_slowly) }
-                .unwrap();
+            unsafe { copy_in_tiles(team, data, &mut plan, cast.as_ref(), simd, tuning) }.unwrap();
 
             let stored =
                 |value| if dtype == DType::F32 { (value as f32).to_bits() as i32 } else { value };
@@ -58,6 +59,41 @@ fn sequential_outputs_are_the_same_streamed_and_prefetched() {
                 "{src:?} as {dtype}"
             );
         }
+    }
+}
+
+proptest::proptest! {
+    /// A small `large_bytes` takes these sizes through the ways of large copies.
+    #[test]
+    fn transposes_are_the_same_under_every_tuning(
+        shape in (1..3usize, 1..700usize, 1..700usize),
+        size in proptest::sample::select(&[DType::U8, DType::U16, DType::U32, DType::U64][..]),
+        tuning in proptest::sample::select(&[Tuning::CAUTIOUS, Tuning::INTEL, Tuning::AMD][..]),
+        large_bytes in proptest::sample::select(&[1usize, usize::MAX][..]),
+        margin in 0..9usize,
+    ) {
+        let (batch, rows, columns) = shape;
+        let (len, width) = (batch * rows * columns, size.size());
+        let bytes: Vec<_> = (0..len * width).map(|at| (at % 251) as u8).collect();
+        let src = Tensor::from_vec(bytes.clone(), &[len * width]).unwrap();
+        let src = src.reinterpret(&[batch, columns, rows], size).unwrap().permute(&[0, 2, 1]).unwrap();
+        let buffer = Tensor::zeros(&[(len + 2 * margin) * width], DType::U8).unwrap();
+        let inside = buffer.slice(&[((margin * width) as isize..).into()]).unwrap();
+        let dst = inside.reinterpret(src.shape(), size).unwrap();
+
+        let mut plan = Plan::new(Region::of(&dst), Region::of(&src));
+        let (team, data) = (Team::for_traffic(1 << 30), (src.data_ptr().cast_const(), dst.data_ptr()));
+        let tuning = Tuning { large_bytes, ..tuning };
+        // SAFETY: the buffer is this test's own, and apart from the source.
+        unsafe { copy_in_tiles(team, data, &mut plan, None, Simd::detect(), tuning) }.unwrap();
+
+        let mut expected = vec![0; buffer.len()];
+        for (at, element) in expected[margin * width..].chunks_mut(width).take(len).enumerate() {
+            let (image, row, column) = (at / (rows * columns), at / columns % rows, at % columns);
+            let from = (image * columns + column) * rows + row;
+            element.copy_from_slice(&bytes[from * width..][..width]);
+        }
+        proptest::prop_assert!(buffer.as_slice::<u8>().unwrap() == expected);
     }
 }
 
@@ -115,8 +151,15 @@ fn tiles_and_plain_loops_agree() {
             // SAFETY: both destinations are new, and have the layout that was planned.
             unsafe {
                 rows::copy(Team::ALONE, data(&looped), &plan, cast.as_ref(), simd);
-                copy_in_tiles(Team::ALONE, data(&tiled), &mut plan, cast.as_ref(), simd, false)
-                    .unwrap();
+                copy_in_tiles(
+                    Team::ALONE,
+                    data(&tiled),
+                    &mut plan,
+                    cast.as_ref(),
+                    simd,
+                    simd.tuning(),
+                )
+                .unwrap();
             }
             assert!(tiled.as_bytes().unwrap() == looped.as_bytes().unwrap(), "{src:?} as {target}");
         }

@@ -5,20 +5,21 @@
 
 use super::line::{Line, MAX_PATTERN, Pattern};
 use crate::copy::plan::{Axis, Cursor, Plan, positions};
-use crate::copy::simd::{CACHE_LINE, Simd, VECTOR_BYTES};
+use crate::copy::simd::{CACHE_LINE, Simd, Tuning, VECTOR_BYTES};
 use crate::layout::PerAxis;
-
-/// A copy with this much traffic is taken to come from main memory, not from the cache.
-pub(super) const LARGE_BYTES: usize = 4 << 20;
 
 /// A contiguous run up to this long is moved as one element; a longer one is a row of its own.
 const LONGEST_ELEMENT: usize = 256;
 /// The bytes of a row that a tile has, and that are moved at a time.
 const TILE_ROW_BYTES: usize = 32 << 10;
 const PIECE_BYTES: usize = 512;
-/// A transposed tile's bytes along the destination. Wider, and its columns are more streams than
-/// the prefetcher follows; narrower, and the writes are too scattered.
-const TRANSPOSE_WRITE_BYTES: usize = 128;
+/// A transposed tile's bytes along the destination if its source is in the cache, and so needs no
+/// prefetching.
+const CACHED_WRITE_BYTES: usize = 512;
+/// With more columns, the lines that a strip reads push each other out of the cache.
+const MOST_PREFETCHED_COLUMNS: usize = 256;
+/// The destination's side of a transpose takes in axes until it has this many bytes.
+const LEAST_WRITE_BYTES: usize = 256;
 /// A transposed tile's bytes along the source.
 const TRANSPOSE_READ_BYTES: usize = 4096;
 /// Either side of a transpose has this many elements. Fewer are channels, which lines do better.
@@ -28,8 +29,8 @@ const LEAST_TRANSPOSED_SIDE: usize = 5;
 const TRANSPOSE_ROWS: usize = 1024;
 /// Setting up a transposed tile is worth it only for this many bytes.
 const LEAST_TRANSPOSED_TILE_BYTES: usize = 4096;
-/// How many times wider a tile is if its source is in the cache, and so needs no prefetching.
-const CACHED_WIDENING: usize = 4;
+/// Threads share out a row only if each has this many bytes of it.
+const LEAST_OWN_ROW_BYTES: usize = 16 << 10;
 /// Rows up to this many tiles wide are left whole.
 const WHOLE_ROW_TILES: usize = 4;
 /// Walking a strip's columns is worth it only for this many rows.
@@ -101,7 +102,7 @@ pub(super) struct Tiling {
 
 impl Tiling {
     /// Takes the axes out of `plan`, and may move its start.
-    pub(super) fn new(plan: &mut Plan, simd: Simd) -> Self {
+    pub(super) fn new(plan: &mut Plan, threads: usize, simd: Simd, tuning: Tuning) -> Self {
         let mut tiling = Self {
             gather: Gather::Run,
             items: 1,
@@ -126,7 +127,7 @@ impl Tiling {
             if plan.has_runs() {
                 tiling.items = tiling.outer.0.remove(0).extent;
             }
-            if !tiling.choose_transpose(plan) {
+            if !tiling.choose_transpose(plan, threads, tuning) {
                 tiling.choose_lines(plan, simd);
             }
         }
@@ -155,7 +156,7 @@ impl Tiling {
 
     /// Chooses a transpose if the source runs along other axes than the destination, and both are
     /// long enough to fill vectors.
-    fn choose_transpose(&mut self, plan: &mut Plan) -> bool {
+    fn choose_transpose(&mut self, plan: &mut Plan, threads: usize, tuning: Tuning) -> bool {
         let (src_size, dst_size) =
             (self.items * plan.src.item.size(), self.items * plan.dst.item.size());
         let distance =
@@ -179,7 +180,7 @@ impl Tiling {
                 (Some(row), _)
                     if rows.len() * src_size < TRANSPOSE_READ_BYTES
                         && columns.len() * dst_size
-                            >= (2 * TRANSPOSE_WRITE_BYTES).min(rows.len() * src_size) =>
+                            >= LEAST_WRITE_BYTES.min(rows.len() * src_size) =>
                 {
                     rows.0.push(rest.remove(row));
                 }
@@ -197,8 +198,9 @@ impl Tiling {
         for axis in rows.0.iter_mut().filter(|axis| axis.src < 0) {
             *axis = plan.reverse(*axis);
         }
-        let least_columns =
-            (TRANSPOSE_WRITE_BYTES / dst_size).max(VECTOR_BYTES / src_size).max(LEAST_COLUMNS);
+        let least_columns = (tuning.transpose_write_bytes / dst_size)
+            .max(VECTOR_BYTES / src_size)
+            .clamp(LEAST_COLUMNS, MOST_PREFETCHED_COLUMNS);
         let strip_rows = if src_size.is_power_of_two() {
             CACHE_LINE / src_size
         } else {
@@ -207,14 +209,20 @@ impl Tiling {
         self.piece_rows = strip_rows.max(LEAST_STRIP_ROWS);
         // Whole rows if they are short, since those often lie end to end. More columns if they are
         // short, or come from the cache, since each tile and each row has a cost of its own.
-        let widening = if plan.traffic() < LARGE_BYTES { CACHED_WIDENING } else { 1 }
-            .max(LEAST_TRANSPOSED_TILE_BYTES / (rows.len() * src_size * least_columns));
+        let is_cached = plan.traffic() < tuning.large_bytes;
+        let widening =
+            if is_cached { CACHED_WRITE_BYTES / tuning.transpose_write_bytes } else { 1 }
+                .max(LEAST_TRANSPOSED_TILE_BYTES / (rows.len() * src_size * least_columns));
         self.tile_columns = if columns.len() <= WHOLE_ROW_TILES * least_columns {
             columns.len()
         } else {
             least_columns * widening
         };
-        let most_rows = (TRANSPOSE_READ_BYTES / src_size).max(TRANSPOSE_ROWS);
+        let mut most_rows = (TRANSPOSE_READ_BYTES / src_size).max(TRANSPOSE_ROWS);
+        // Threads that write parts of the same short rows take cache lines from each other.
+        if is_cached && columns.len() * dst_size < threads * LEAST_OWN_ROW_BYTES {
+            most_rows = most_rows.min(rows.len().div_ceil(threads.div_ceil(positions(&rest))));
+        }
         self.tile_rows =
             rows.len().div_ceil(rows.len().div_ceil(most_rows)).next_multiple_of(self.piece_rows);
         (self.gather, self.rows, self.columns, self.outer) =

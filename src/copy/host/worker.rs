@@ -124,6 +124,15 @@ impl<'a> Worker<'a> {
 
         strip.is_dst_far = direct_pitch.is_some();
 
+        // The kernel itself goes down rows that are one block wide, as they lie end to end.
+        if let Some(pitch) = direct_pitch.filter(|&pitch| pitch <= CACHE_LINE) {
+            // SAFETY: the strip is the tile on both sides, and too wide to overrun.
+            return unsafe {
+                let dst = job.to.offset(dst + self.rows[0].dst);
+                transpose(&Strip { rows, dst, pitch, is_dst_far: false, ..strip }, job.simd)
+            };
+        }
+
         // A short first strip, so that the others start on a cache line.
         let unaligned = strip.src.wrapping_offset(strip.columns[0]).addr() % CACHE_LINE;
         let (mut row, mut end) = (0, height - unaligned / row_step as usize % height);

@@ -1,6 +1,6 @@
 //! Any processor that has no file of its own. It gets the portable kernels.
 
-use super::{CACHE_LINE, Loop, Shuffle, Strip};
+use super::{CACHE_LINE, Loop, Shuffle, Strip, Tuning};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Level {}
@@ -26,7 +26,7 @@ impl Level {
         match self {}
     }
 
-    pub(super) fn has_slow_streaming_stores(self) -> bool {
+    pub(super) fn tuning(self) -> Tuning {
         match self {}
     }
 

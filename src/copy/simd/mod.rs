@@ -10,12 +10,14 @@ mod arch;
 mod shuffle;
 #[allow(dead_code, reason = "a family without vectors uses little of it")]
 mod transpose;
+mod tuning;
 
 use std::sync::OnceLock;
 
 pub(super) use arch::{fence, stream_lines};
 pub(super) use shuffle::Shuffle;
 pub(super) use transpose::{Strip, VECTOR_BYTES};
+pub(super) use tuning::Tuning;
 
 pub(super) const CACHE_LINE: usize = crate::storage::Alignment::CACHE_LINE.bytes();
 
@@ -92,9 +94,8 @@ impl Simd {
         self.0.is_some_and(arch::Level::has_streaming_stores)
     }
 
-    /// Whether one core's streaming stores are slower than ordinary ones that are prefetched.
-    pub(super) fn has_slow_streaming_stores(self) -> bool {
-        self.0.is_none_or(arch::Level::has_slow_streaming_stores)
+    pub(super) fn tuning(self) -> Tuning {
+        self.0.map_or(Tuning::CAUTIOUS, arch::Level::tuning)
     }
 }
 

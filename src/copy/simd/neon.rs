@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{CACHE_LINE, Loop, Shuffle, Strip, Table, Vector};
+use super::{CACHE_LINE, Loop, Shuffle, Strip, Table, Tuning, Vector};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Level;
@@ -32,8 +32,8 @@ impl Level {
         false
     }
 
-    pub(super) fn has_slow_streaming_stores(self) -> bool {
-        true
+    pub(super) fn tuning(self) -> Tuning {
+        Tuning::CAUTIOUS
     }
 
     /// # Safety

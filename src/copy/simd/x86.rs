@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
-use super::{Loop, Shuffle, Strip, Table, Vector};
+use super::{Loop, Shuffle, Strip, Table, Tuning, Vector};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Level {
@@ -57,14 +57,18 @@ impl Level {
         true
     }
 
-    /// True of Skylake servers: family 6, model 0x55.
-    pub(super) fn has_slow_streaming_stores(self) -> bool {
+    pub(super) fn tuning(self) -> Tuning {
         // Asked once, because the instruction traps in a virtual machine.
-        static IS_SKYLAKE_SERVER: OnceLock<bool> = OnceLock::new();
+        static TUNING: OnceLock<Tuning> = OnceLock::new();
         #[allow(unused_unsafe, reason = "safe from Rust 1.94")]
-        // SAFETY: every x86-64 processor has this leaf.
-        let signature = || unsafe { __cpuid(1) }.eax;
-        *IS_SKYLAKE_SERVER.get_or_init(|| signature() & 0x0fff_0ff0 == 0x0005_0650)
+        // SAFETY: every x86-64 processor has the first two leaves.
+        let leaf = |number| unsafe { __cpuid(number) };
+        *TUNING.get_or_init(|| match (&leaf(0).ebx.to_le_bytes(), leaf(1).eax & 0x0fff_0ff0) {
+            (b"Auth", _) => Tuning::AMD,
+            // Skylake servers: family 6, model 0x55.
+            (_, 0x0005_0650) => Tuning::CAUTIOUS,
+            _ => Tuning::INTEL,
+        })
     }
 
     /// # Safety
@@ -78,18 +82,16 @@ impl Level {
             // SAFETY: the strip's source can be read, and its destination written.
             unsafe { strip.in_blocks_of::<__m256i>() }
         }
-        /// A block of bytes needs more registers than AVX2 has. Wider elements gain nothing.
-        ///
         /// # Safety
-        /// The processor must have AVX-512, and the strip be of bytes, 64 or more columns wide.
+        /// The processor must have AVX-512, and the strip be as `transpose` requires, with rows of 64 bytes
+        /// or more.
         #[target_feature(enable = "avx512f,avx512bw")]
         unsafe fn wide(strip: &Strip<'_>) -> bool {
-            // SAFETY: the strip can be read and written, and is of bytes whose rows each fill a register.
-            unsafe { strip.in_blocks::<__m512i, 16>() };
-            true
+            // SAFETY: the strip can be read and written, and its rows each fill a register.
+            unsafe { strip.in_blocks_of::<__m512i>() }
         }
         let is_wide =
-            self == Self::Avx512 && strip.size == 1 && strip.columns.len() >= size_of::<__m512i>();
+            self == Self::Avx512 && strip.size * strip.columns.len() >= size_of::<__m512i>();
         // SAFETY: the level is the proof of the instructions.
         unsafe { if is_wide { wide(strip) } else { narrow(strip) } }
     }
@@ -214,9 +216,15 @@ impl Vector for __m512i {
 
     #[inline(always)]
     unsafe fn zip(self, other: Self, size: usize) -> (Self, Self) {
-        assert_eq!(size, 1, "only bytes are transposed in these");
         // SAFETY: the processor has AVX-512.
-        unsafe { (_mm512_unpacklo_epi8(self, other), _mm512_unpackhi_epi8(self, other)) }
+        unsafe {
+            match size {
+                1 => (_mm512_unpacklo_epi8(self, other), _mm512_unpackhi_epi8(self, other)),
+                2 => (_mm512_unpacklo_epi16(self, other), _mm512_unpackhi_epi16(self, other)),
+                4 => (_mm512_unpacklo_epi32(self, other), _mm512_unpackhi_epi32(self, other)),
+                _ => (_mm512_unpacklo_epi64(self, other), _mm512_unpackhi_epi64(self, other)),
+            }
+        }
     }
 }
 
