@@ -266,3 +266,29 @@ def test_a_fork_during_another_threads_first_call_does_not_hang_the_child():
         print(os.wait()[1])
     """
     assert run_python(program) == "0"
+
+
+def test_large_blocks_are_reused_within_a_bound_and_released():
+    if sys.platform != "linux":
+        pytest.skip("only Linux has the cache")
+    program = """
+        import resource, dlbridge
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
+        def faults():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        dlbridge.set_num_threads(1)
+        source = dlbridge.zeros(8 << 20, "uint8").fill(1)
+        start = resident()
+        copies = [source.copy() for _ in range(30)]
+        del copies
+        print(40 <= resident() - start <= 74)
+        before = faults()
+        for _ in range(20):
+            source.copy(), source.copy(), source.copy()
+        print(faults() - before < 20)
+        print(dlbridge.allclose(dlbridge.zeros(8 << 20, "uint8"), 0))
+        dlbridge.release_cached_memory()
+        print(resident() - start <= 4)
+    """
+    assert run_python(program).split() == ["True"] * 4
