@@ -61,13 +61,14 @@ const MOST_CACHED_WORDS: usize = 32;
 struct Cache {
     /// For each number of words, a list of free blocks. The first word of each leads to the next.
     free: [Cell<*mut u8>; MOST_CACHED_WORDS + 1],
-    /// How many more bytes it may keep.
-    room: Cell<usize>,
+    /// How many more bytes each list may keep. One limit for all would let a size that is no longer asked
+    /// for shut the others out.
+    room: [Cell<usize>; MOST_CACHED_WORDS + 1],
 }
 
 thread_local! {
     static CACHE: Cache = const {
-        Cache { free: [const { Cell::new(ptr::null_mut()) }; _], room: Cell::new(0) }
+        Cache { free: [const { Cell::new(ptr::null_mut()) }; _], room: [const { Cell::new(0) }; _] }
     };
 }
 
@@ -75,7 +76,7 @@ thread_local! {
 /// sanitizer sees every release.
 pub(super) fn start_caching_on_this_thread() {
     if !cfg!(debug_assertions) {
-        CACHE.with(|cache| cache.room.set(1 << 20));
+        CACHE.with(|cache| cache.room.iter().for_each(|room| room.set(512 << 10)));
     }
 }
 
@@ -100,7 +101,7 @@ unsafe impl GlobalAlloc for Heap {
             let block = Some(cache.free[list].get()).filter(|block| !block.is_null())?;
             // SAFETY: a block in a list is free, and `dealloc` has written its first word.
             cache.free[list].set(unsafe { block.cast::<*mut u8>().read() });
-            cache.room.set(cache.room.get() + layout.size());
+            cache.room[list].set(cache.room[list].get() + layout.size());
             Some(block)
         };
         let cached = list_of(layout).and_then(|list| CACHE.with(|cache| take(cache, list)));
@@ -123,7 +124,7 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         let keep = |cache: &Cache, list: usize| {
-            cache.room.set(cache.room.get().checked_sub(layout.size())?);
+            cache.room[list].set(cache.room[list].get().checked_sub(layout.size())?);
             // SAFETY: the block is ours now, and no layout has size 0, so it has an aligned word.
             unsafe { memory.cast::<*mut u8>().write(cache.free[list].replace(memory)) };
             Some(())
