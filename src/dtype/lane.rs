@@ -15,18 +15,15 @@ macro_rules! lanes {
             pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
 
             /// DLPack's type code.
+            // These two are tables, as a match that is inlined becomes an indirect jump.
             #[inline]
             pub(crate) const fn code(self) -> u8 {
-                match self {
-                    $(Self::$variant => $code,)*
-                }
+                (&[$($code,)*])[self as usize]
             }
 
             #[inline]
             pub(crate) const fn bits(self) -> usize {
-                match self {
-                    $(Self::$variant => $bits,)*
-                }
+                (&[$($bits as u8,)*])[self as usize] as usize
             }
 
             pub(crate) const fn name(self) -> &'static str {

@@ -72,7 +72,7 @@ impl Allocator {
             }))
         } else if let Some(api) = self.api {
             // Only of a framework that is described do we know that its memory has no Python object.
-            api.allocate(py, shape, dtype, device, self.framework.is_some())?
+            api.allocate(shape, dtype, device, self.framework.is_some())?
         } else {
             None
         };

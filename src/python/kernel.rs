@@ -20,7 +20,7 @@ use crate::{DType, Decision, Device, DeviceKind, Request, Target, Tensor};
 
 /// A tensor argument, and whom it came from.
 pub(super) struct Argument {
-    pub launch: Option<LaunchScope>,
+    pub launch: Option<Box<LaunchScope>>,
     pub borrow: Borrow,
     pub tensor: Tensor,
     pub kind: &'static ArrayType,
@@ -85,7 +85,7 @@ impl Argument {
             (Some(caller), Some(access)) => {
                 let (launch, stream) =
                     LaunchScope::new(Box::new(tensor.clone()), caller, access == Access::Output)?;
-                (self.launch, self.stream) = (Some(launch), Some(stream));
+                (self.launch, self.stream) = (Some(Box::new(launch)), Some(stream));
             }
             (None, Some(_)) if !device.is_reachable() => {
                 self.stream = stream_of(object, self.kind, device)?;

@@ -1,12 +1,13 @@
 //! Python objects as owners, released safely on any thread and at any time.
 //!
-//! Whatever an import holds is a Python object, even a producer's managed tensor, because a deleter
-//! may want the interpreter too. So there is one way to release, and it never makes a worker wait.
+//! Whatever an import holds is released with the interpreter attached, even a producer's managed tensor,
+//! because a deleter may want it too. There is one way to do that, and it never makes a worker wait.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
@@ -58,7 +59,7 @@ pub(super) fn holding(object: Bound<'_, PyAny>) -> Owner {
 pub(super) fn capsule_owning<'py, T: Send + 'static>(
     py: Python<'py>,
     value: T,
-    name: Option<&'static CStr>,
+    name: &'static CStr,
 ) -> PyResult<Bound<'py, PyAny>> {
     unsafe extern "C" fn free<T>(capsule: *mut ffi::PyObject) {
         // SAFETY: Python calls this attached, and once. The capsule owns the box.
@@ -69,34 +70,55 @@ pub(super) fn capsule_owning<'py, T: Send + 'static>(
             keeping_exception(|| _ = Python::try_attach(|_| drop(value)));
         }
     }
-    let (value, name) = (Box::into_raw(Box::new(value)), name.map_or(ptr::null(), CStr::as_ptr));
-    // SAFETY: the name is NULL or static. Without a capsule, the box is still ours.
+    let value = Box::into_raw(Box::new(value));
+    // SAFETY: the name is static. Without a capsule, the box is still ours.
     unsafe {
-        let capsule = ffi::PyCapsule_New(value.cast(), name, Some(free::<T>));
+        let capsule = ffi::PyCapsule_New(value.cast(), name.as_ptr(), Some(free::<T>));
         Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| drop(Box::from_raw(value)))
     }
 }
 
-/// Keeps `value` until the callback is dropped, and then drops it with the interpreter attached.
-pub(super) fn released_attached<T: Send + 'static>(py: Python<'_>, value: T) -> PyResult<Callback> {
-    capsule_owning(py, value, None).map(callback_holding)
+/// Keeps `value` until the callback is dropped, and then drops it with the interpreter attached. PyO3
+/// is not told of that, so its Python objects should be [`Held`].
+#[inline]
+pub(super) fn released_attached<T: Send + 'static>(value: T) -> Callback {
+    unsafe fn free<T>(value: *mut c_void) {
+        // SAFETY: this is the box below, and runs once and attached.
+        unsafe { keeping_exception(|| drop(Box::from_raw(value.cast::<T>()))) }
+    }
+    // SAFETY: `when_attached` works on any thread, and frees the box once.
+    unsafe {
+        Callback::new(Box::into_raw(Box::new(value)).cast(), |it| when_attached(it, free::<T>))
+    }
 }
 
 /// A Python object that can be dropped like a tensor's owner.
 pub(super) struct Held {
-    object: AtomicPtr<ffi::PyObject>,
-    _reference: Mutex<Callback>,
+    object: NonNull<ffi::PyObject>,
+}
+
+// SAFETY: the object is used only by attached threads, and `release` works on any.
+unsafe impl Send for Held {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Held {}
+
+impl Drop for Held {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the reference is ours.
+        unsafe { release(self.object.as_ptr().cast()) }
+    }
 }
 
 impl Held {
+    #[inline]
     pub(super) fn new(object: &Bound<'_, PyAny>) -> Self {
-        let _reference = Mutex::new(callback_holding(object.clone()));
-        Self { object: AtomicPtr::new(object.as_ptr()), _reference }
+        Self { object: NonNull::new(object.clone().into_ptr()).expect("an object is not NULL") }
     }
 
     pub(super) fn bind<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
         // SAFETY: our reference keeps the object alive.
-        unsafe { Bound::from_borrowed_ptr(py, self.object.load(SeqCst)) }
+        unsafe { Bound::from_borrowed_ptr(py, self.object.as_ptr()) }
     }
 }
 
@@ -150,38 +172,48 @@ pub(super) fn is_attached() -> bool {
 /// The caller gives up a reference to `object`.
 #[inline]
 pub(super) unsafe fn release(object: *mut c_void) {
-    if !is_attached() {
-        // SAFETY: the reference is passed on.
-        return unsafe { release_detached(object.cast()) };
-    }
-    daemon::guard_this_thread();
-    // SAFETY: the thread is attached, and the reference is ours.
-    unsafe { ffi::Py_DECREF(object.cast()) }
+    // SAFETY: the function is called attached, and the reference is ours.
+    unsafe { when_attached(object, |object| ffi::Py_DECREF(object.cast())) }
 }
 
-/// References that were given up without the interpreter.
-static DEFERRED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
+/// Calls `free` with `context` now if this thread is attached, and otherwise on one that is.
+///
+/// # Safety
+/// One such call must be sound on any attached thread.
+#[inline(always)]
+unsafe fn when_attached(context: *mut c_void, free: unsafe fn(*mut c_void)) {
+    if !is_attached() {
+        // SAFETY: the pair is passed on.
+        return unsafe { release_detached(context, free) };
+    }
+    daemon::guard_this_thread();
+    // SAFETY: the thread is attached.
+    unsafe { free(context) }
+}
+
+/// What was given up without the interpreter. Each may be dropped only with it.
+static DEFERRED: Mutex<Vec<Callback>> = Mutex::new(Vec::new());
 static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
-/// As for [`release`].
+/// As for [`when_attached`].
 #[cold]
-unsafe fn release_detached(object: *mut ffi::PyObject) {
+unsafe fn release_detached(context: *mut c_void, free: unsafe fn(*mut c_void)) {
     // SAFETY: this can be asked on any thread.
     let is_python_thread = !unsafe { ffi::PyGILState_GetThisThreadState() }.is_null();
     // torch lets go of the interpreter to call a deleter, and `del` is still expected to free.
     if is_python_thread && is_called_from_c() {
         daemon::guard_this_thread();
-        // SAFETY: the interpreter exists, and we attach to it for our reference.
+        // SAFETY: the interpreter exists, and we attach to it for the call.
         return unless_exiting(|| unsafe {
             let state = ffi::PyGILState_Ensure();
-            ffi::Py_DECREF(object);
+            free(context);
             ffi::PyGILState_Release(state);
         });
     }
-    // SAFETY: a `Py` is an owned pointer to an object.
-    let object = unsafe { mem::transmute::<*mut ffi::PyObject, Py<PyAny>>(object) };
-    DEFERRED.lock().unwrap_or_else(PoisonError::into_inner).push(object);
+    // SAFETY: only `release_deferred` drops it, which is attached.
+    let later = unsafe { Callback::new(context, free) };
+    DEFERRED.lock().unwrap_or_else(PoisonError::into_inner).push(later);
     HAS_DEFERRED.store(true, SeqCst);
     ask_main_thread_to_release();
 }
@@ -197,13 +229,9 @@ pub(super) fn release_deferred() {
     #[cold]
     fn release_all() {
         if is_attached() && HAS_DEFERRED.swap(false, SeqCst) {
-            let objects = mem::take(&mut *DEFERRED.lock().unwrap_or_else(PoisonError::into_inner));
-            // SAFETY: the thread is attached, and the references are ours.
-            unsafe {
-                keeping_exception(|| {
-                    objects.into_iter().for_each(|it| ffi::Py_DECREF(it.into_ptr()))
-                });
-            }
+            let all = mem::take(&mut *DEFERRED.lock().unwrap_or_else(PoisonError::into_inner));
+            // SAFETY: the thread is attached.
+            unsafe { keeping_exception(|| drop(all)) }
         }
     }
     if has_deferred() {

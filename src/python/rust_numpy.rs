@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use super::borrows::{Access, Borrow, addresses};
-use super::owner;
+use super::owner::{self, Held};
 use super::protocols::numpy::Api;
 use super::values::errors::NOT_IN_PLACE;
 use crate::Tensor;
@@ -124,7 +124,7 @@ extern "C" fn release<const WRITES: bool>(_: *mut c_void, array: *mut PyObject) 
 struct Theirs {
     table: &'static Table,
     /// It finds the borrow again by the array's layout, and nobody can change that of this view.
-    view: Py<PyAny>,
+    view: Held,
     writes: bool,
 }
 
@@ -132,7 +132,8 @@ impl Drop for Theirs {
     fn drop(&mut self) {
         // SAFETY: we are attached, and the view has been borrowed in this way.
         unsafe {
-            self.table.release[usize::from(self.writes)](self.table.state, self.view.as_ptr())
+            let view = self.view.bind(Python::assume_attached());
+            self.table.release[usize::from(self.writes)](self.table.state, view.as_ptr())
         }
     }
 }
@@ -159,5 +160,5 @@ pub(super) fn borrow(
             "rust-numpy finds that the memory overlaps an array that is in use; pass memory of its own, such as a copy",
         ));
     }
-    owner::released_attached(object.py(), Theirs { table, view: view.unbind(), writes }).map(Some)
+    Ok(Some(owner::released_attached(Theirs { table, view: Held::new(&view), writes })))
 }

@@ -353,6 +353,13 @@ def test_writes_through_a_tensor_or_its_views_bump_the_version():
     assert source._version == version + 2
 
 
+def test_a_tensor_without_a_version_can_be_written():
+    with torch.inference_mode():
+        source = torch.zeros(2)
+    dlbridge.from_dlpack(source).fill(1)
+    assert source.tolist() == [1, 1]
+
+
 def test_a_subclass_is_asked_through_its_own_hook_but_not_the_inherited_one():
     asked = []
 

@@ -173,7 +173,7 @@ unsafe fn take_any(
         (*out).flags = tensor.flags().bits() | allocates;
         (*out).stream = stream.map_or(ptr::null_mut(), Stream::as_raw);
         (*out).tensor = into_handle(tensor).cast();
-        let launch = launch.map_or(ptr::null_mut(), |launch| Box::into_raw(Box::new(launch)));
+        let launch = launch.map_or(ptr::null_mut(), Box::into_raw);
         (*out).claim = Claim { borrow: borrow.into_raw(), launch: launch.cast() };
     }
     Ok(())

@@ -133,6 +133,10 @@ pub(super) struct Tensors {
     is_conj: Getter<bool>,
     /// A method of `TensorImpl`, which throws nothing.
     requires_grad: unsafe extern "C" fn(*const c_void) -> bool,
+    /// A reference to a tensor's pointer to its version counter.
+    version_counter: unsafe extern "C" fn(Handle) -> *const *const c_void,
+    /// It throws only for a tensor that is undefined or has no counter.
+    bump_version: unsafe extern "C" fn(Handle),
     /// A handle points to a C++ tensor, and the Python object has one straight after its header.
     /// Pointing there saves a quarter of an import, so that is checked once against a real handle.
     has_handle_inside: PyOnce<bool>,
@@ -149,6 +153,14 @@ impl Tensors {
                 is_neg: function(library, c"torch_is_neg")?,
                 is_conj: function(library, c"torch_is_conj")?,
                 requires_grad: function(library, c"_ZNK3c1010TensorImpl13requires_gradEv")?,
+                version_counter: function(
+                    library,
+                    c"_ZN5torch8autograd4impl15version_counterERKN2at6TensorE",
+                )?,
+                bump_version: function(
+                    library,
+                    c"_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+                )?,
                 has_handle_inside: PyOnce::new(),
             })
         }
@@ -180,6 +192,16 @@ impl Tensors {
         let handle = self.borrow_handle(tensor)?;
         // SAFETY: a valid handle points to the pointer to its `TensorImpl`, which is only read.
         Some(unsafe { (self.requires_grad)(handle.cast::<*const c_void>().read()) })
+    }
+
+    /// Tells autograd of a write. `None` leaves that to torch's own function.
+    #[inline]
+    pub(super) fn note_write(&self, tensor: &Bound<'_, PyAny>) -> Option<()> {
+        let handle = self.borrow_handle(tensor)?;
+        // SAFETY: the handle is valid, and no Python object has an undefined tensor. So neither call throws.
+        unsafe {
+            (!(*(self.version_counter)(handle)).is_null()).then(|| (self.bump_version)(handle))
+        }
     }
 
     /// torch logs a failure, so this is for a tensor that is known to have ordinary storage.

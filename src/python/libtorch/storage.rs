@@ -25,7 +25,7 @@ use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::{PySlice, PyType};
 
 use crate::py_once::intern;
-use crate::python::owner;
+use crate::python::owner::{self, Held};
 use crate::storage::Callback;
 
 type Deleter = unsafe extern "C" fn(*mut c_void);
@@ -196,7 +196,7 @@ impl Storages {
             });
             match counted {
                 Some(Some((counted, addresses))) => {
-                    let holder = self.holder_of(storage.py(), counted)?;
+                    let holder = self.holder_of(counted);
                     return Ok(Some(Kept { addresses, holder }));
                 }
                 Some(None) => return self.lock_for_good_on_host(storage, inner, &MOVERS).map(Some),
@@ -215,27 +215,37 @@ impl Storages {
         may_count: bool,
         storage: impl FnOnce() -> PyResult<Bound<'py, PyAny>>,
     ) -> PyResult<Option<Kept>> {
-        let Some(class) = &self.tensor_class else { return Ok(None) };
-        // SAFETY: the object is checked to be a tensor, which keeps its storage alive. This build has a GIL,
-        // and no Python code runs before the count, so no other thread of ours is changing it.
+        let Some(inner) = self.usual_storage_of(tensor) else { return Ok(None) };
+        // SAFETY: the tensor keeps its storage alive. This build has a GIL, and no Python code runs before
+        // the count, so no other thread of ours is changing it.
         let counted = unsafe {
-            if ffi::PyObject_TypeCheck(tensor.as_ptr(), class.as_ptr().cast()) == 0 {
-                return Ok(None);
+            if !may_count && self.deleter_of(inner) == self.plain_deleter {
+                return Ok(self.lock(&storage()?));
             }
-            let inner = storage_in(tensor);
-            if inner.is_null() || (*inner).data.is_null() {
-                return Ok(None);
-            }
-            match self.deleter_of(inner) {
-                it if it == self.plain_deleter && !may_count => return self.lock(&storage()?),
-                it if it == self.plain_deleter || it == release as Deleter as usize => {
-                    self.add_reference(inner)
-                }
-                _ => None,
-            }
+            self.add_reference(inner)
         };
         let Some((counted, addresses)) = counted else { return Ok(None) };
-        Ok(Some(Kept { addresses, holder: self.holder_of(tensor.py(), counted)? }))
+        Ok(Some(Kept { addresses, holder: self.holder_of(counted) }))
+    }
+
+    /// Whether [`keep_if_usual`](Self::keep_if_usual) would keep the memory of `tensor`.
+    pub(crate) fn is_usual(&self, tensor: &Bound<'_, PyAny>) -> bool {
+        self.usual_storage_of(tensor).is_some()
+    }
+
+    #[inline(always)]
+    fn usual_storage_of(&self, tensor: &Bound<'_, PyAny>) -> Option<*mut StorageImpl> {
+        let class = self.tensor_class.as_ref()?;
+        // SAFETY: the object is checked to be a tensor, which keeps its storage alive.
+        unsafe {
+            if ffi::PyObject_TypeCheck(tensor.as_ptr(), class.as_ptr().cast()) == 0 {
+                return None;
+            }
+            let usual = [self.plain_deleter, release as Deleter as usize];
+            Some(storage_in(tensor)).filter(|&it| {
+                !it.is_null() && !(*it).data.is_null() && usual.contains(&self.deleter_of(it))
+            })
+        }
     }
 
     /// # Safety
@@ -304,33 +314,33 @@ impl Storages {
 
     /// Takes over a reference.
     #[inline]
-    fn holder_of(&self, py: Python<'_>, counted: NonNull<Counted>) -> PyResult<Callback> {
+    fn holder_of(&self, counted: NonNull<Counted>) -> Callback {
         // SAFETY: the reference is ours, and the count's own function gives it up on any thread.
         let (holder, deleter) = unsafe {
             let give_up = |counted| release(counted);
             (Callback::new(counted.as_ptr().cast(), give_up), counted.as_ref().deleter)
         };
         if deleter as usize == self.plain_deleter {
-            return Ok(holder);
+            return holder;
         }
         // Any other deleter may wait for the interpreter, as that of `torch.from_numpy` does.
-        owner::released_attached(py, holder)
+        owner::released_attached(holder)
     }
 
     /// Keeps the memory of `storage` by making `resize_` raise. It is as it was once the holder is gone.
     #[inline(never)]
-    pub(crate) fn lock(&self, storage: &Bound<'_, PyAny>) -> PyResult<Option<Kept>> {
-        self.inner(storage).map(|inner| self.lock_inner(storage, inner)).transpose()
+    pub(crate) fn lock(&self, storage: &Bound<'_, PyAny>) -> Option<Kept> {
+        self.inner(storage).map(|inner| self.lock_inner(storage, inner))
     }
 
-    fn lock_inner(&self, storage: &Bound<'_, PyAny>, inner: *mut StorageImpl) -> PyResult<Kept> {
+    fn lock_inner(&self, storage: &Bound<'_, PyAny>, inner: *mut StorageImpl) -> Kept {
         // SAFETY: the object keeps it alive, and the guard holds the object.
         let addresses = unsafe {
             change_locks(inner, Change::Add);
             addresses_of(inner)
         };
-        let guard = Lock { storage: storage.clone().unbind(), inner };
-        Ok(Kept { addresses, holder: owner::released_attached(storage.py(), guard)? })
+        let guard = Lock { storage: Held::new(storage), inner };
+        Kept { addresses, holder: owner::released_attached(guard) }
     }
 
     /// A lock that outlasts the call, under which these `movers` raise too. `.numpy()` guards its own
@@ -342,7 +352,7 @@ impl Storages {
         inner: *mut StorageImpl,
         movers: &[&str],
     ) -> PyResult<Kept> {
-        let kept = self.lock_inner(storage, inner)?;
+        let kept = self.lock_inner(storage, inner);
         if !movers.is_empty() {
             // SAFETY: the lock keeps it alive.
             unsafe { change_locks(inner, Change::NeverResize) };
@@ -364,7 +374,7 @@ fn refuse_to_move() -> PyResult<()> {
 }
 
 struct Lock {
-    storage: Py<PyAny>,
+    storage: Held,
     inner: *mut StorageImpl,
 }
 
@@ -375,11 +385,12 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // SAFETY: the object has kept it alive since the lock was added.
         if unsafe { change_locks(self.inner, Change::Remove) } {
-            Python::try_attach(|py| {
+            let allow_moves = |py: Python<'_>| {
                 let members = self.storage.bind(py).getattr(intern!(py, "__dict__"))?;
                 let mut set = MOVERS.iter().filter(|name| members.contains(name).unwrap_or(false));
                 set.try_for_each(|name| members.del_item(name))
-            });
+            };
+            Python::try_attach(|py| drop(allow_moves(py)));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Managed tensors in and out of capsules.
 
 use std::ffi::CStr;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -12,7 +12,7 @@ use crate::dlpack::Managed;
 use crate::ffi::{
     DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DlpackFlags, VERSION,
 };
-use crate::python::owner::{self, keeping_exception};
+use crate::python::owner::{self, Held, keeping_exception};
 use crate::python::values::errors::{refusal, wrong_type};
 use crate::storage::Owner;
 use crate::{DType, DeviceKind, Result, Tensor};
@@ -89,37 +89,6 @@ pub(crate) unsafe fn wrap<M: Named>(
     }
 }
 
-/// An object that, when it is freed, calls the deleter and only then lets go of `producer`. No
-/// consumer can take the tensor out of it.
-///
-/// # Safety
-/// As for [`wrap`].
-#[inline]
-unsafe fn hold<'py, M: Managed>(
-    py: Python<'py>,
-    managed: NonNull<M>,
-    producer: Option<&Bound<'_, PyAny>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    unsafe extern "C" fn delete<M: Managed>(holder: *mut ffi::PyObject) {
-        // SAFETY: Python calls this attached, and the capsule owns both of its pointers.
-        unsafe {
-            keeping_exception(|| M::delete(ffi::PyCapsule_GetPointer(holder, ptr::null())));
-            ffi::Py_XDECREF(ffi::PyCapsule_GetContext(holder).cast());
-        }
-    }
-    let managed = managed.as_ptr().cast();
-    // SAFETY: without a capsule, the tensor is still ours to delete. With one, setting cannot fail.
-    unsafe {
-        let holder = ffi::PyCapsule_New(managed, ptr::null(), Some(delete::<M>));
-        let holder =
-            Bound::from_owned_ptr_or_err(py, holder).inspect_err(|_| M::delete(managed))?;
-        if let Some(producer) = producer {
-            ffi::PyCapsule_SetContext(holder.as_ptr(), producer.clone().into_ptr().cast());
-        }
-        Ok(holder)
-    }
-}
-
 /// Takes over any producer's managed tensor. Its deleter will run with the interpreter attached,
 /// which some need, as NumPy 1.23's does, and others would wait for.
 ///
@@ -127,7 +96,6 @@ unsafe fn hold<'py, M: Managed>(
 /// As for [`Tensor::from_dlpack`].
 #[inline]
 pub(crate) unsafe fn take_over<M: Managed>(
-    py: Python<'_>,
     managed: NonNull<M>,
     producer: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Tensor> {
@@ -136,8 +104,10 @@ pub(crate) unsafe fn take_over<M: Managed>(
         match M::reclaim(managed) {
             Some(ours) => Ok(Tensor::reclaimed(ours)),
             None => {
-                let holder = hold(py, managed, producer)?;
-                Ok(adopt(managed, || owner::holding(holder))?)
+                // The deleter runs first, as it may need the producer.
+                let holder = (M::deleting(managed), producer.map(Held::new));
+                let holder = owner::released_attached(holder);
+                Ok(adopt(managed, || Owner::Lent(holder))?)
             }
         }
     }
@@ -263,19 +233,15 @@ impl Claimed {
     /// The tensor, which keeps `producer` alive too, and whether it is marked as a copy. If it is
     /// invalid, its deleter has run by the time this fails.
     #[inline(always)]
-    pub(crate) fn take(
-        self,
-        py: Python<'_>,
-        producer: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<(Tensor, bool)> {
+    pub(crate) fn take(self, producer: Option<&Bound<'_, PyAny>>) -> PyResult<(Tensor, bool)> {
         // SAFETY: the managed tensor is live and ours, and a claim is taken once.
         unsafe {
             match self.0 {
                 Contents::Versioned(managed) => {
                     let is_copied = is_flagged_as_copy(managed);
-                    Ok((take_over(py, managed, producer)?, is_copied))
+                    Ok((take_over(managed, producer)?, is_copied))
                 }
-                Contents::Legacy(managed) => Ok((take_over(py, managed, producer)?, false)),
+                Contents::Legacy(managed) => Ok((take_over(managed, producer)?, false)),
             }
         }
     }
@@ -298,7 +264,7 @@ pub(crate) fn claim_if_on_cpu(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Cla
 /// Takes the tensor out of `capsule`.
 #[inline]
 pub(crate) fn consume(capsule: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    Ok(claim(capsule)?.take(capsule.py(), None)?.0)
+    Ok(claim(capsule)?.take(None)?.0)
 }
 
 /// # Safety

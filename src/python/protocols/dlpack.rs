@@ -60,7 +60,7 @@ pub(crate) fn take(object: &Bound<'_, PyAny>, options: Options) -> PyResult<Impo
         && let Some(claimed) = capsule::claim_if_on_cpu(exported)?
     {
         let producer = options.holds_producer.then_some(object);
-        return Ok(source_of(claimed.take(object.py(), producer)?, None));
+        return Ok(source_of(claimed.take(producer)?, None));
     }
     Ok(call(object, options, Extra::Nothing(early))?.0)
 }
@@ -195,7 +195,7 @@ fn call<'py>(
             later.set_cause(py, Some(earlier));
         }
     }
-    let taken = capsule::claim(&exported?)?.take(py, holds_producer.then_some(object))?;
+    let taken = capsule::claim(&exported?)?.take(holds_producer.then_some(object))?;
     let stream = passed.flatten().filter(|_| taken.0.device().has_streams());
     let stream = stream.map(streams::from_number).transpose()?.flatten();
     Ok((source_of(taken, stream), took_all))

@@ -79,7 +79,7 @@ impl ExchangeApi {
             }
             let managed = NonNull::new(managed).ok_or_else(|| broken("gave no tensor"))?;
             let is_copied = capsule::is_flagged_as_copy(managed);
-            let source = Imported::from(capsule::take_over(object.py(), managed, None)?);
+            let source = Imported::from(capsule::take_over(managed, None)?);
             Ok(if is_copied { source.copied(PRODUCER_COPIES) } else { source })
         }
     }
@@ -156,7 +156,6 @@ impl ExchangeApi {
     #[inline]
     pub(crate) fn allocate(
         self,
-        py: Python<'_>,
         shape: &[usize],
         dtype: DType,
         device: Device,
@@ -197,7 +196,7 @@ impl ExchangeApi {
             let holder = if frees_without_python {
                 Managed::deleting(managed)
             } else {
-                owner::callback_holding(capsule::wrap(py, managed)?)
+                owner::released_attached(Managed::deleting(managed))
             };
             capsule::adopt(managed, || Owner::Exclusive(holder))?
         };
@@ -310,7 +309,7 @@ unsafe extern "C" fn import(
         unsafe {
             let managed = NonNull::new(managed)
                 .ok_or_else(|| refusal("the managed tensor is NULL; pass one"))?;
-            let tensor = capsule::take_over(py, managed, None)?;
+            let tensor = capsule::take_over(managed, None)?;
             if tensor.device().has_streams() {
                 tensor.arrived_on(work_stream::join(&tensor)?)?;
             }

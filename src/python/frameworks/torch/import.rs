@@ -14,7 +14,7 @@ use crate::copy::Encoding;
 use crate::handover::Imported;
 use crate::py_once::intern;
 use crate::python::frameworks::ArrayType;
-use crate::python::libtorch::storage::Kept;
+use crate::python::libtorch::storage::{Kept, Storages};
 use crate::python::libtorch::{Facts, Tensors};
 use crate::python::owner;
 use crate::python::protocols::exchange::ExchangeApi;
@@ -53,23 +53,27 @@ fn take_subclass(
     options: Options,
 ) -> PyResult<Imported> {
     let py = object.py();
-    if let Some(without_hooks) = &torch.without_hooks
-        && is_read_only_wrapper(object)?
-    {
-        let class = torch.plain_classes[0].bind(py);
-        let plain =
-            inside(without_hooks.bind(py), || class.call_method1("as_subclass", (object, class)))?;
-        return Ok(take(&plain, ArrayType::of(&plain)?, options)?.readonly());
-    }
     let hook = object.getattr(intern!(py, "__torch_function__"))?;
     let function = hook.getattr_opt(intern!(py, "__func__"))?;
     let is_inherited = function.is_some_and(|function| function.is(&torch.inherited_hook));
-    let Some(without_hooks) =
-        torch.without_hooks.as_ref().filter(|_| is_inherited && !kind.is_customised)
-    else {
-        return take_with(None, object, kind, options);
-    };
-    inside(without_hooks.bind(py), || take_with(torch.abi, object, kind, options))
+    match torch.without_hooks.as_ref().map(|class| class.bind(py)) {
+        Some(without_hooks) if is_inherited && !kind.is_customised => {
+            let take = || take_with(torch.abi, object, kind, options);
+            // Nothing is asked in Python of a tensor in ordinary memory.
+            let is_usual = |storages: &Storages| storages.is_usual(object);
+            if torch.abi.is_some() && torch.storages.as_ref().is_some_and(is_usual) {
+                return take();
+            }
+            inside(without_hooks, take)
+        }
+        Some(without_hooks) if is_read_only_wrapper(object)? => {
+            let class = torch.plain_classes[0].bind(py);
+            let plain =
+                inside(without_hooks, || class.call_method1("as_subclass", (object, class)))?;
+            Ok(take(&plain, ArrayType::of(&plain)?, options)?.readonly())
+        }
+        _ => take_with(None, object, kind, options),
+    }
 }
 
 /// Runs `work` in a new context of this class.
@@ -123,13 +127,14 @@ fn share(
     let (py, torch) = (object.py(), Loaded::get(object.py())?);
     let api = kind.exporter().filter(|_| !kind.is_customised);
     let storage = || torch.untyped_storage.bind(py).call1((object,));
-    let kept_at_once =
-        match torch.storages.as_ref().filter(|_| api.is_some() && torch.is_plain(object)) {
-            Some(storages) => {
-                storages.keep_if_usual(object, options.purpose == Purpose::Use, storage)?
-            }
-            None => None,
-        };
+    let speaks_for_itself = abi.is_some() || torch.is_plain(object);
+    let kept_at_once = match torch.storages.as_ref().filter(|_| api.is_some() && speaks_for_itself)
+    {
+        Some(storages) => {
+            storages.keep_if_usual(object, options.purpose == Purpose::Use, storage)?
+        }
+        None => None,
+    };
     if kept_at_once.is_none()
         && options.purpose != Purpose::Use
         && !kind.is_customised
@@ -170,7 +175,7 @@ fn keep(object: &Bound<'_, PyAny>, storage: &Bound<'_, PyAny>, options: Options)
     }
     let kept = match &Loaded::get(object.py())?.storages {
         Some(storages) if options.purpose == Purpose::Use => storages.keep(object, storage)?,
-        Some(storages) if address_of(storage) != 0 => storages.lock(storage)?,
+        Some(storages) if address_of(storage) != 0 => storages.lock(storage),
         _ => None,
     };
     kept.map_or_else(|| merely_hold(storage), Ok)

@@ -306,6 +306,9 @@ fn bits_for(api: Option<ExchangeApi>, dtype: DType) -> Option<DType> {
 
 fn note_write(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
     let torch = Loaded::get(tensor.py())?;
+    if torch.abi.and_then(|abi| abi.note_write(tensor)).is_some() {
+        return Ok(());
+    }
     let increment = torch.increment_version.bind(tensor.py());
     if torch.increments_many {
         increment.call1(((tensor,),))?;

@@ -159,7 +159,7 @@ impl<C: Chunk> Drop for ArrayStream<C> {
 
 /// A capsule that releases `value` when it is freed, unless a consumer has moved it out.
 pub(super) fn wrap<S: Struct>(py: Python<'_>, value: S) -> PyResult<Bound<'_, PyAny>> {
-    owner::capsule_owning(py, value, Some(S::NAME))
+    owner::capsule_owning(py, value, S::NAME)
 }
 
 /// Gives `visit` the struct in a capsule, unless it has been moved out. No other thread of ours can
