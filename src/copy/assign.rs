@@ -1,15 +1,14 @@
 //! Writing into an existing tensor.
 
-use super::cast::Cast;
 use super::host::{self, Team};
+use super::scalar::{stored_form, widest_form};
 use super::simd::Simd;
 use super::{Encoding, Region, check_cast, device, transfer};
 use crate::allocate::Placement;
 use crate::cuda::StreamScope;
-use crate::dtype::{Lane, Limits};
 use crate::error::during;
 use crate::layout::LayoutBuf;
-use crate::{DType, Device, DeviceKind, Error, Result, Scalar, Tensor, TensorMut};
+use crate::{DType, Device, DeviceKind, Result, Scalar, Tensor, TensorMut};
 
 impl TensorMut<'_> {
     /// Overwrites the elements with those of `src`, which is broadcast to this shape and
@@ -78,7 +77,7 @@ impl TensorMut<'_> {
         if is_on_host
             && (src.dtype(), encoding) == (dtype, Encoding::PLAIN)
             && dtype.lane().bits() >= 8
-            && dtype.lane() != Lane::Bool
+            && dtype.lane() != crate::dtype::Lane::Bool
             && src.nbytes() <= 4096
             && let Ok(bytes) = src.as_bytes()
         {
@@ -190,65 +189,6 @@ impl TensorMut<'_> {
     }
 }
 
-/// Bytes that start with `value` as an element of `dtype`, which has one lane and is not packed.
-#[inline]
-pub(crate) fn stored_form(value: Scalar, dtype: DType) -> Result<[u8; 16]> {
-    #[inline(never)]
-    fn by_cast(value: Scalar, dtype: DType) -> Result<[u8; 16]> {
-        let (wide, bytes) = widest_form(value, dtype)?;
-        let mut element = bytes;
-        if wide != dtype {
-            check_cast(wide, dtype)?;
-            if let Some(cast) =
-                Cast::new(wide.lane(), dtype.lane(), Encoding::PLAIN, Simd::detect())
-            {
-                // SAFETY: both arrays hold a scalar of any format.
-                unsafe { cast.run(bytes.as_ptr(), element.as_mut_ptr(), 1) };
-            }
-        }
-        Ok(element)
-    }
-    fn repeated<T: bytemuck::NoUninit>(value: T) -> Option<[u8; 16]> {
-        Some(std::array::from_fn(|at| bytemuck::bytes_of(&value)[at % size_of::<T>()]))
-    }
-    // Finding a cast would take longer than all the rest of setting one element.
-    let directly = || match (value, dtype) {
-        (Scalar::Float(value), DType::F32) => repeated(value as f32),
-        (Scalar::Float(value), DType::F64) => repeated(value),
-        (Scalar::Int(value), DType::F32) => repeated(i64::try_from(value).ok()? as f32),
-        (Scalar::Int(value), DType::F64) => repeated(i64::try_from(value).ok()? as f64),
-        (Scalar::Int(value), DType::I64) => repeated(i64::try_from(value).ok()?),
-        (Scalar::Int(value), DType::I32) => repeated(i32::try_from(value).ok()?),
-        (Scalar::Int(value), DType::U8) => repeated(u8::try_from(value).ok()?),
-        _ => None,
-    };
-    directly().map_or_else(|| by_cast(value, dtype), Ok)
-}
-
-/// A data type that holds `value`, which is meant for `dtype`, and its bytes in that type.
-fn widest_form(value: Scalar, dtype: DType) -> Result<(DType, [u8; 16])> {
-    let (wide, words) = match value {
-        Scalar::Bool(value) => (DType::BOOL, [u64::from_ne_bytes([value.into(); 8]), 0]),
-        Scalar::Float(value) => {
-            check_float_fits(value, dtype)?;
-            (DType::F64, [value.to_bits(), 0])
-        }
-        Scalar::Complex(value) => (DType::COMPLEX128, [value.re.to_bits(), value.im.to_bits()]),
-        Scalar::Int(value) => {
-            check_integer_fits(value, dtype)?;
-            match () {
-                _ if i64::try_from(value).is_ok() => (DType::I64, [value as u64, 0]),
-                _ if u64::try_from(value).is_ok() => (DType::U64, [value as u64, 0]),
-                _ if matches!(dtype.lane(), Lane::F64 | Lane::C128) => {
-                    (DType::F64, [(value as f64).to_bits(), 0])
-                }
-                _ => (DType::F64, [rounded_to_odd(value).to_bits(), 0]),
-            }
-        }
-    };
-    Ok((wide, bytemuck::cast(words)))
-}
-
 /// A 0-d host tensor of `dtype`, with the `wide` scalar in `bytes` in each lane.
 fn element_of(bytes: &[u8], wide: DType, dtype: DType) -> Result<Tensor> {
     let wide = Tensor::from_bytes(bytes, &[], wide)?;
@@ -257,41 +197,4 @@ fn element_of(bytes: &[u8], wide: DType, dtype: DType) -> Result<Tensor> {
     }
     let lanes = wide.broadcast_to(&[dtype.lanes().into()])?.copy()?;
     lanes.reinterpret(&[], wide.dtype().with_lanes(dtype.lanes())?)?.astype(dtype)
-}
-
-/// `value` as a float that rounds to a narrower one as `value` itself would.
-pub(crate) fn rounded_to_odd(value: i128) -> f64 {
-    let size = value.unsigned_abs();
-    let dropped = (u128::BITS - size.leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
-    let sticky = u128::from(size & ((1 << dropped) - 1) != 0);
-    (((size >> dropped | sticky) << dropped) as f64).copysign(value as f64)
-}
-
-/// A float that is written out in a program is truncated for an integer type, but not saturated.
-#[inline]
-pub(crate) fn check_float_fits(value: f64, dtype: DType) -> Result<()> {
-    if dtype.lane().is_integer() && !Limits::of(dtype.lane()).admit(value) {
-        return Err(outside_range(format_args!("{value:?}"), dtype, "a floating dtype"));
-    }
-    Ok(())
-}
-
-#[cold]
-fn outside_range(value: impl std::fmt::Display, dtype: DType, remedy: &str) -> Error {
-    let (least, greatest) = dtype.lane().integer_range();
-    Error::invalid(format!(
-        "{value} is outside {least}..={greatest}, the range of {dtype}; use {remedy}"
-    ))
-}
-
-/// An integer that is written out in a program is meant as it stands, so it is not wrapped.
-pub(crate) fn check_integer_fits(value: i128, dtype: DType) -> Result<()> {
-    if !dtype.lane().is_integer() {
-        return Ok(());
-    }
-    let (least, greatest) = dtype.lane().integer_range();
-    if !(least..=greatest).contains(&value) {
-        return Err(outside_range(value, dtype, "a wider dtype"));
-    }
-    Ok(())
 }

@@ -13,10 +13,9 @@ mod fit;
 mod host;
 mod plan;
 mod region;
+mod scalar;
 mod simd;
 
-#[cfg(feature = "extension")]
-pub(crate) use assign::{check_float_fits, check_integer_fits, rounded_to_odd, stored_form};
 pub(crate) use cast::check_cast;
 pub use compare::Tolerance;
 #[cfg(feature = "extension")]
@@ -32,6 +31,8 @@ pub(crate) use host::{is_for_one_thread, on_each, usable_pool};
 pub use host::{num_threads, set_num_threads};
 pub(crate) use region::Encoding;
 use region::Region;
+#[cfg(feature = "extension")]
+pub(crate) use scalar::{check_float_fits, check_integer_fits, rounded_to_odd, stored_form};
 
 use crate::cuda::StreamScope;
 use crate::{Device, Result};

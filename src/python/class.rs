@@ -343,7 +343,7 @@ impl PyTensor {
     ) -> PyResult<Bound<'py, Self>> {
         with_operation_name("fill", || {
             let value = import::scalar(value)?;
-            on_stream(stream, || this.get().write(this.py(), &[], |tensor| tensor.fill(value)))
+            on_stream(stream, || this.get().fill_with(this.py(), value))
         })?;
         Ok(this)
     }

@@ -1,4 +1,4 @@
-//! One element or one row of a `dlbridge.Tensor` at a time, as Python's loops take them.
+//! A few elements or one row of a `dlbridge.Tensor` at a time, as Python's loops take them.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -29,12 +29,28 @@ fn offset_of(tensor: &Tensor, key: &Bound<'_, PyAny>) -> Option<isize> {
     })
 }
 
+/// Whether writing its elements takes nothing but storing their bytes.
+#[inline]
+fn is_ordinary(tensor: &Tensor) -> bool {
+    let is_on_host = tensor.device() == Device::CPU && tensor.uses_if_any().is_none();
+    is_on_host && tensor.dtype().lanes() == 1 && !tensor.dtype().is_packed()
+}
+
+/// Fills a small tensor in less time than a borrow of it would take. `None` leaves all else, errors too,
+/// to the general way.
+#[inline]
+pub(super) fn fill_few(tensor: &Tensor, value: Scalar) -> Option<()> {
+    const FEW_BYTES: usize = 16 << 10;
+    let bytes = tensor.span_in_bytes().filter(|it| it.len() <= FEW_BYTES && is_ordinary(tensor))?;
+    // SAFETY: as in `set_one`.
+    while_unborrowed(bytes, || unsafe { tensor.assume_exclusive() }.ok()?.fill(value).ok())?
+}
+
 /// Sets one element of ordinary memory without a view of it. `None` leaves all else to the general way.
 #[inline]
 pub(super) fn set_one(tensor: &Tensor, key: &Bound<'_, PyAny>, value: Scalar) -> Option<()> {
     let dtype = tensor.dtype();
-    let is_ordinary = tensor.device() == Device::CPU && tensor.uses_if_any().is_none();
-    if !is_ordinary || tensor.is_readonly() || dtype.lanes() > 1 || dtype.is_packed() {
+    if !is_ordinary(tensor) || tensor.is_readonly() {
         return None;
     }
     let offset = offset_of(tensor, key)?.wrapping_mul(dtype.size() as isize);

@@ -106,6 +106,13 @@ impl PyTensor {
         self.note_write(py)
     }
 
+    pub(super) fn fill_with(&self, py: Python<'_>, value: Scalar) -> PyResult<()> {
+        match items::fill_few(self.tensor(), value) {
+            Some(()) => self.note_write(py),
+            None => self.write(py, &[], |tensor| tensor.fill(value)),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn indexed(&self, key: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.derive(key.py(), "index", || {
@@ -137,7 +144,7 @@ impl PyTensor {
         };
         match items::set_one(self.tensor(), key, number) {
             Some(()) => self.note_write(key.py()),
-            None => self.indexed(key)?.write(key.py(), &[], |tensor| tensor.fill(number)),
+            None => self.indexed(key)?.fill_with(key.py(), number),
         }
     }
 

@@ -11,6 +11,7 @@ use std::mem::MaybeUninit;
 
 use arrayvec::ArrayVec;
 use step::Step;
+pub(super) use steps::odd_f32;
 
 use super::Encoding;
 use super::simd::Simd;

@@ -198,14 +198,16 @@ fn round_to_odd_f32(native: Lane) -> [Option<Step>; 2] {
         })),
         _ => return [convert(native, Lane::F32), None],
     };
-    let to_f32 = map!(|x: f64| -> u32 {
-        let nearest = x as f32;
-        let (rounded, exact) = (f64::from(nearest).abs(), x.abs());
-        (nearest.to_bits() - u32::from(rounded > exact))
-            | u32::from(rounded > exact)
-            | u32::from(rounded < exact)
-    });
-    [to_f64, Some(to_f32)]
+    [to_f64, Some(map!(|x: f64| -> f32 { odd_f32(x) }))]
+}
+
+/// What [`round_to_odd_f32`] makes of one value.
+#[inline(always)]
+pub(in crate::copy) fn odd_f32(x: f64) -> f32 {
+    let nearest = x as f32;
+    let (rounded, exact) = (f64::from(nearest).abs(), x.abs());
+    let truncated = nearest.to_bits() - u32::from(rounded > exact);
+    f32::from_bits(truncated | u32::from(rounded > exact) | u32::from(rounded < exact))
 }
 
 fn round_f32(to: Lane) -> Step {

@@ -172,8 +172,10 @@ pub(crate) unsafe fn release(view: *mut ffi::Py_buffer) {
 }
 
 pub(crate) fn to_bytes<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
-    let (nbytes, tensor) =
-        (tensor.nbytes(), transport::reachable(py, tensor.clone().into())?.tensor);
+    if !tensor.device().is_reachable() {
+        return to_bytes(py, &transport::reachable(py, tensor.clone().into())?.tensor);
+    }
+    let nbytes = tensor.nbytes();
     // SAFETY: a new bytes object may be filled until it is shared, and has room for `nbytes`.
     unsafe {
         let bytes = Bound::from_owned_ptr_or_err(

@@ -44,23 +44,42 @@ fn nest<'py>(
         number(py, values.next().expect("there is a value for each index").into())
     }
     let Some((&extent, inner)) = shape.split_first() else { return next(py, values) };
-    // SAFETY: each slot of the new list is given a reference once. Until then the collector is kept
-    // from it, since that would show it to signal handlers and finalizers. It can be dropped meanwhile.
+    let is_short_row = inner.is_empty() && extent <= SIGNAL_INTERVAL;
+    count_made(py, made, if is_short_row { extent + 1 } else { 1 })?;
+    // SAFETY: each slot of a new list is given a reference once. If Python code can run before that, the
+    // collector is kept from the list, since it would show it to signal handlers and finalizers. Making a
+    // number runs none. The list can be dropped meanwhile.
     unsafe {
         let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(extent as isize))?;
+        if is_short_row {
+            for position in 0..extent as isize {
+                ffi::PyList_SET_ITEM(list.as_ptr(), position, next(py, values)?.into_ptr());
+            }
+            return Ok(list);
+        }
         ffi::PyObject_GC_UnTrack(list.as_ptr().cast());
         for position in 0..extent as isize {
-            *made += 1;
-            if made.is_multiple_of(SIGNAL_INTERVAL) {
-                py.check_signals()?;
-            }
-            let entry =
-                if inner.is_empty() { next(py, values) } else { nest(py, inner, values, made) }?;
+            let entry = if inner.is_empty() {
+                count_made(py, made, 1)?;
+                next(py, values)?
+            } else {
+                nest(py, inner, values, made)?
+            };
             ffi::PyList_SET_ITEM(list.as_ptr(), position, entry.into_ptr());
         }
         ffi::PyObject_GC_Track(list.as_ptr().cast());
         Ok(list)
     }
+}
+
+#[inline(always)]
+fn count_made(py: Python<'_>, made: &mut usize, more: usize) -> PyResult<()> {
+    *made += more;
+    if *made < SIGNAL_INTERVAL {
+        return Ok(());
+    }
+    *made = 0;
+    py.check_signals()
 }
 
 /// Nested lists of a host tensor's values, with one more level for the lanes of a vector.
