@@ -27,17 +27,17 @@ class Pandas(Tables):
             blocks = table._mgr.blocks
         except AttributeError:
             return None
-        dtypes = {block.dtype for block in blocks} if len(blocks) != 1 else [blocks[0].dtype]
-        if len(dtypes) == 1 and isinstance(dtype := blocks[0].dtype, np.dtype):
-            return dtype.kind  # type: ignore[no-any-return]
-        if len(dtypes) < 2 or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        if not blocks or not isinstance(first := blocks[0].dtype, np.dtype):
             return None
-        if not may_mix or any(dtype.kind not in "iuf" for dtype in dtypes):
-            return None
-        wide = (
-            each.values for each in blocks if each.dtype.kind != "f" and each.dtype.itemsize > 4
-        )
-        return "f" if all(map(_has_exact_floats, wide)) else None
+        if len(blocks) == 1 or len({block.dtype for block in blocks}) == 1:
+            return first.kind  # type: ignore[no-any-return]
+        for block in blocks:
+            dtype = block.dtype
+            if not (may_mix and isinstance(dtype, np.dtype) and dtype.kind in "iuf"):
+                return None
+            if dtype.kind != "f" and dtype.itemsize > 4 and not _has_exact_floats(block.values):
+                return None
+        return "f"
 
     def plain_array(self, table: Any) -> Any:
         blocks = table._mgr.blocks
