@@ -80,15 +80,15 @@ def models(width: int) -> Iterator[Job]:
     )
 
 
-def differentiable(f: Callable[..., Any]) -> Callable[..., Any]:
+def differentiable(f: Callable[..., Any], *numbers: float) -> Callable[..., Any]:
     """It sees no write before the backward pass, and has no derivative but the first."""
-    forward = jax.jit(lambda *xs: jax.vjp(f, *xs))
+    forward = jax.jit(lambda numbers, *xs: jax.vjp(lambda *xs: f(*xs, *numbers), *xs))
     backward = jax.jit(lambda pullback, seed: pullback(seed))
 
     class ByHand(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *xs: torch.Tensor) -> torch.Tensor:
-            result, ctx.pullback = forward(*(x.detach().numpy() for x in xs))
+            result, ctx.pullback = forward(numbers, *(x.detach().numpy() for x in xs))
             return from_jax(result)
 
         @staticmethod
@@ -151,6 +151,13 @@ def functions(rows: int) -> Iterator[Job]:
         return lambda: torch.autograd.grad(f(*leaves).sum(), leaves)
 
     yield "a gradient through JAX", gradient(of_jax), gradient(step)
+    scaled = jax.jit(lambda x, w, scale: jnp.hypot(x, w) * scale)
+    of_scaled, scaled_step = wrap(scaled, "jax"), differentiable(scaled, 0.5)
+    yield (
+        "the same, with a number",
+        gradient(lambda *xs: of_scaled(*xs, 0.5)),
+        gradient(scaled_step),
+    )
     yield "a gradient through NumPy", gradient(of_numpy), gradient(HypotByHand.apply)
 
 

@@ -1,6 +1,6 @@
 # docs/performance.md has the figures that these print.
 
-BENCHMARKS := python kernels rust cuda-counts
+BENCHMARKS := python kernels rust c cuda-counts
 .PHONY: $(BENCHMARKS:%=bench-%)
 
 bench-python: $(INSTALLED)
@@ -15,6 +15,11 @@ bench-kernels: $(INSTALLED) release-kernels
 
 bench-rust:
 	cargo bench --locked
+
+bench-c: $(C_LIBRARY)
+	$(CC) -std=c11 -O3 -march=native -Wall -Wextra -Werror -Iinclude benches/c_calls.c \
+		$(C_BUILD)/release/libdlbridge.a $$(cat $(C_LIBRARY)) -o $(C_BUILD)/c_calls
+	$(C_BUILD)/c_calls
 
 bench-cuda-counts: $(INSTALLED) $(SIMULATOR)
 	$(SIMULATED) PYTHONPATH=interop/cuda $(PYTHON) benches/cuda/counts.py

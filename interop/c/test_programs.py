@@ -25,6 +25,10 @@ def test_threads_also_run_in_parallel_on_the_static_library(library, tmp_path):
     run(tmp_path / "calls")
 
 
+def test_the_benchmark_runs(library, tmp_path):
+    assert "| concat |" in run(library.build(ROOT / "benches/c_calls.c", tmp_path / "bench"))
+
+
 def test_copies_on_streams(library, tmp_path):
     program = library.build(HERE / "streams.c", tmp_path / "streams", "-ldl")
     result = subprocess.run([program], capture_output=True, text=True)
