@@ -54,6 +54,10 @@ class Call:
     first_record: Any = None
     # The ids of the arguments that a compiled function takes as static, if that can be told.
     static: frozenset[int] | None = None
+    # Once it is recorded: equal for calls that can share their compiled derivatives, if it has any.
+    structure: Hashable = None
+    # Its other arguments as they were then, if those are arguments of the compiled code.
+    packed: Any = None
 
     def __init__(
         self, function: Function, outline: Outline | None, constants: Arrays, places: list[int]
@@ -73,6 +77,21 @@ class Call:
         self.frozen = self.outline and frozen(self.outline)
         if self.function.copy is not False:
             self.constants = list(map(self._kept, self.constants))
+        if self.function.is_compiled and self.function.returns is None:
+            self._find_structure()
+
+    def _find_structure(self) -> None:
+        function, outline, constants = self.function, self.outline, self.constants
+        count = len(self.places) + len(constants)
+        key = outline.key() if outline else count
+        if key is not None and not any(map(function.inside.is_opaque, constants)):
+            self.structure = (key, *self.places) if constants else key
+            return
+        # Numbers and random keys may differ at every call, so they are no part of the structure.
+        key, others = blank(outline).key() if outline else count, self.others()
+        if key is not None and self.static is not None and function.are_pure(others + constants):
+            self.packed = function.inside.packed(others, self.static)
+            self.structure = self.packed and ("packed", key, *self.places)
 
     def _kept(self, x: Any) -> Any:
         """A constant as it is now. A framework's own autograd would notice a later write."""
@@ -86,19 +105,6 @@ class Call:
         name = self.function.name
         return framework_of(constant) == name and (name != "numpy" or self.float_dtype is None)
 
-    def key(self) -> Hashable:
-        """Equal for calls that differ only in their arrays, or None if that cannot be told."""
-        key = self.outline.key() if self.outline else len(self.places) + len(self.constants)
-        if key is None or not self.constants:
-            return key
-        is_opaque = any(map(self.function.inside.is_opaque, self.constants))
-        return None if is_opaque else (key, *self.places)
-
-    def key_without_others(self) -> Hashable:
-        """Like `key`, for calls that may also differ in what `others` gives."""
-        key = blank(self.outline).key() if self.outline else len(self.places) + len(self.constants)
-        return None if key is None else ("without others", key, *self.places)
-
     def others(self) -> list[Any]:
         """The arguments that have no arrays, as they were when it was made."""
         outline = self.frozen or self.outline
@@ -106,7 +112,7 @@ class Call:
 
     def without_arrays(self, others: list[Any] | None = None) -> "Call":
         bare = _copy.copy(self)
-        bare.constants, bare.form = [], None
+        bare.constants, bare.form, bare.packed = [], None, None
         if others and self.outline:
             bare.outline, bare.frozen = self.outline.with_others(others), None
         return bare
@@ -331,7 +337,8 @@ class Call:
 
     def require_no_opaque(self, form: Form) -> None:
         """A result that stays in its framework has no value yet while that traces."""
-        if any(map(self.function.inside.is_opaque, form.outline.others())):
+        others = form.outline.others()
+        if others and _flatten(others, self.function.inside.is_opaque, split, True, True, False)[0]:
             raise UnknownShapesError(
                 "wrap: a random key cannot be a result of a compiled or batched call; return its "
                 "jax.random.key_data"

@@ -96,8 +96,8 @@ class Inside:
         return None
 
     def packed(self, values: list[Any], static: frozenset[int]) -> Any:
-        """Values that are no arrays as an argument of compiled code, which traces their numbers
-        but for what is `static`."""
+        """Values that are no arrays, as they are now, as an argument of compiled code. That traces
+        their numbers but for what is `static`. None if it cannot take them."""
         raise NotImplementedError
 
     def unpacked(self, packed: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """Running an op on a caller's arrays."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._arrays import Arrays, Spec, is_inexact
@@ -102,21 +102,21 @@ def _evaluate(
     return evaluation.results(layers, inputs, samples or {}), None, evaluation.form
 
 
-def _traced(
-    layers: tuple[Layer, ...], expected: tuple[int, ...], call: Call, *arrays: Any
-) -> tuple[Arrays, Pullback | None, Any]:
-    results, pullback, form = _evaluate(layers, expected, Journal(), call, *arrays)
-    call.require_no_opaque(form)
+def _traced(op: Op, *arrays: Any) -> tuple[Arrays, Pullback | None, Any]:
+    results, pullback, form = _evaluate(op.layers, op.expected, Journal(), op.call, *arrays)
+    if op.is_derivative:
+        return results, pullback, None
+    op.call.require_no_opaque(form)
     return results, pullback, form
 
 
-def _traced_with_others(
-    layers: tuple[Layer, ...], expected: tuple[int, ...], call: Call, others: Any, *arrays: Any
-) -> tuple[Arrays, Pullback | None, Any]:
+def _traced_with_others(op: Op, others: Any, *arrays: Any) -> tuple[Arrays, Pullback | None, Any]:
     """The last result has those that stay in their framework, such as random keys."""
-    call = call.without_arrays(call.function.inside.unpacked(others))
-    results, pullback, form = _evaluate(layers, expected, Journal(), call, *arrays)
-    if layers:
+    call = op.call.without_arrays(op.call.function.inside.unpacked(others))
+    results, pullback, form = _evaluate(op.layers, op.expected, Journal(), call, *arrays)
+    if op.is_derivative:
+        return [*results, []], pullback, None
+    if op.layers:
         call.require_no_opaque(form)
     return [*results, form.outline.others()], pullback, form._replace(outline=blank(form.outline))
 
@@ -124,41 +124,25 @@ def _traced_with_others(
 def _with_others(
     compiled: Evaluator, others: Any, *arrays: Any
 ) -> tuple[Arrays, Pullback | None, Any]:
-    results, pullback, form = compiled(others, *arrays)
-    return results[:-1], pullback, form._replace(outline=form.outline.with_others(results[-1]))
+    (*results, kept), pullback, form = compiled(others, *arrays)
+    return results, pullback, form and form._replace(outline=form.outline.with_others(kept))
 
 
 def compiled_form(op: Op, expected: tuple[int, ...]) -> Evaluator | None:
     """If compiling is worth it, and calls of the same structure can be told."""
-    call, function, layers = op.call, op.call.function, op.layers
-    if not (function.is_compiled and function.returns is None and (layers or expected)):
+    call, function = op.call, op.call.function
+    if call.structure is None or not (op.layers or expected):
         return None
-    if (structure := call.key()) is not None:
-        return _compiled(op, expected, structure, _traced, None)
-    # Numbers and random keys may differ at every call, so they are arguments of the compiled code.
-    others = call.others()
-    structure = call.key_without_others()
-    if structure is None or call.static is None or not function.are_pure(others + call.constants):
-        return None
-    compiled = _compiled(op, expected, structure, _traced_with_others, [None] * len(others))
-    return functools.partial(_with_others, compiled, function.inside.packed(others, call.static))
-
-
-def _compiled(
-    op: Op,
-    expected: tuple[int, ...],
-    structure: Hashable,
-    traced: Callable[..., Any],
-    others: list[Any] | None,
-) -> Evaluator:
     # A plain step looks under this key too.
-    function, key = op.call.function, (structure, op.layers, expected)
+    key = call.structure, op.layers, expected
     if (compiled := function.compiled.get(key)) is None:
         if len(function.compiled) >= _COMPILED_FORMS:
             function.compiled.clear()
-        work = functools.partial(traced, op.layers, expected, op.call.without_arrays(others))
+        bare = call.without_arrays(call.packed and [None] * len(call.others()))
+        traced = _traced_with_others if call.packed else _traced
+        work = functools.partial(traced, Op(bare, op.layers, False, expected))
         compiled = function.compiled.setdefault(key, function.inside.compile(work))
-    return compiled
+    return functools.partial(_with_others, compiled, call.packed) if call.packed else compiled
 
 
 def _evaluator(op: Op, expected: tuple[int, ...], journal: Journal) -> tuple[Evaluator, bool]:
@@ -186,7 +170,7 @@ def _run_first(op: Op, is_staged: bool, inputs: Arrays, constants: Arrays) -> Ar
     if not op.has_ticket:
         return results
     record = Record(op, [], [], is_compiled=is_compiled)
-    if is_derived_inside and (journal or not function.is_compiled):
+    if is_derived_inside and (journal or call.structure is None):
         if journal:
             inside.wait_for(results)
         record.changes, record.settings = journal.changes(), journal.entries()

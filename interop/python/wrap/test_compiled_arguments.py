@@ -1,5 +1,8 @@
 """The derivatives of a `jax.jit` are compiled once, whatever numbers and keys it is given."""
 
+import collections
+import contextlib
+import dataclasses
 import functools
 import os
 import random
@@ -68,7 +71,7 @@ def test_derivatives_are_those_of_jax(seed):
     wrapped = wrap(compiled_model(), "jax")
     kind = rng.choice(["step", "step", "second", "batch"])
     for _ in range(3):
-        call = draw_call(rng, kind == "step" and rng.random() < 0.5)
+        call = draw_call(rng, kind != "batch" and rng.random() < 0.5)
         values = np.array([[rng.uniform(0.5, 1.5) for _ in range(2)] for _ in range(2)], "f4")
         x, theirs = torch.tensor(values, requires_grad=True), functools.partial(loss, call, native)
         ours = functools.partial(loss, call, wrapped)
@@ -109,3 +112,55 @@ def test_an_argument_that_jit_refuses_gets_its_error():
     f, x = jax.jit(lambda x, name, scale: x * scale), torch.ones(1, requires_grad=True)
     with pytest.raises(TypeError, match="at path name"):
         wrap(f, "jax")(x, "text", 0.5)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass
+class Settings:
+    scale: float
+
+    def __post_init__(self):
+        assert isinstance(self.scale, int | float | jax.Array)
+
+    def tree_flatten(self):
+        return (self.scale,), None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+def test_a_number_may_be_traced_in_one_place_and_static_in_another():
+    f = wrap(jax.jit(lambda x, settings, n: x * settings.scale * n, static_argnums=2), "jax")
+    x = torch.ones(1, requires_grad=True)
+    slopes = [torch.autograd.grad(f(x, Settings(scale), 2), x)[0].item() for scale in (3, 2, 5)]
+    assert slopes == [6, 4, 10]
+
+
+@pytest.mark.parametrize("is_disabled", [False, True])
+@pytest.mark.parametrize("kind", [Settings, collections.OrderedDict])
+def test_a_container_that_changes_after_the_call_changes_no_derivative(kind, is_disabled):
+    f = wrap(jax.jit(lambda x, settings: x**3 * jax.tree.leaves(settings)[0]), "jax")
+    x, settings = torch.ones(1, requires_grad=True), kind(scale=2.0)
+    refusal = pytest.raises(RuntimeError, match="has changed")
+    with jax.disable_jit(is_disabled), refusal if is_disabled else contextlib.nullcontext():
+        y = f(x, settings)
+        (vars(settings) if kind is Settings else settings)["scale"] = 5.0
+        (slope,) = torch.autograd.grad(y, x, create_graph=True)
+        assert [slope.item(), torch.autograd.grad(slope, x)[0].item()] == [6, 12]
+
+
+def test_without_jit_a_dict_keeps_its_order():
+    f = wrap(jax.jit(lambda x, scales: x * next(iter(scales.values()))), "jax")
+    with jax.disable_jit():
+        assert f(torch.ones(1, requires_grad=True), {"b": 2.0, "a": 3.0}).item() == 2
+
+
+@pytest.mark.parametrize("nest", [lambda key: key, lambda key: {"key": key}])
+def test_a_key_among_the_results_passes_derivatives_and_is_refused_in_a_batch(nest):
+    f = wrap(jax.jit(lambda x, key: (x**3, nest(jax.random.split(key)[0]))), "jax")
+    x, key = torch.ones(2), jax.random.key(0)
+    assert torch.func.jacrev(lambda x: f(x, key)[0])(x).tolist() == [[3, 0], [0, 3]]
+    assert torch.func.jvp(lambda x: f(x, key)[0], (x,), (x,))[1].tolist() == [3, 3]
+    with pytest.raises(TypeError, match="key_data"):
+        torch.vmap(lambda x: f(x, key)[0])(x)

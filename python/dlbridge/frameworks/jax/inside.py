@@ -24,11 +24,12 @@ class _Static:
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _StaticArgument:
-    """Compiled code is traced anew for each that differs, as 1 does from 1.0."""
+class _Frame:
+    """All of some values but their traced numbers. Code is compiled anew for each that differs."""
 
-    kind: type
-    value: Any
+    tree: Any
+    # For each leaf, None if it is traced, and otherwise its type and itself, as 1 equals 1.0.
+    leaves: tuple[tuple[type, Any] | None, ...]
 
 
 def _conjugated(x: Any) -> Any:
@@ -129,19 +130,20 @@ class InJax(Differentiable):
         return frozenset(map(id, static + [kwargs[name] for name in names if name in kwargs]))
 
     def packed(self, values: list[Any], static: frozenset[int]) -> Any:
-        def pack(x: Any) -> Any:
-            is_traced = isinstance(x, int | float | complex) and id(x) not in static
-            return x if is_traced else _StaticArgument(type(x), x)
-
-        return jax.tree.map(pack, values, is_leaf=lambda x: id(x) in static)
+        # A function that is not traced sees its dicts in their own order.
+        if jax.config.jax_disable_jit:
+            return None
+        leaves, tree = jax.tree.flatten(values, lambda x: id(x) in static)
+        numbers = [x for x in leaves if id(x) not in static]
+        if not all(isinstance(x, int | float | complex) for x in numbers):
+            return None
+        return numbers, _Frame(
+            tree, tuple((type(x), x) if id(x) in static else None for x in leaves)
+        )
 
     def unpacked(self, packed: Any) -> list[Any]:
-        def is_static(x: Any) -> bool:
-            return type(x) is _StaticArgument
-
-        return list(
-            jax.tree.map(lambda x: x.value if is_static(x) else x, packed, is_leaf=is_static)
-        )
+        numbers, frame = iter(packed[0]), packed[1]
+        return list(frame.tree.unflatten(x[1] if x else next(numbers) for x in frame.leaves))
 
     def state_of(self, thing: Any) -> Any:
         if isinstance(thing, _REF):
