@@ -134,11 +134,15 @@ impl Heap {
         contents: Contents,
     ) -> Option<(Self, *mut u8)> {
         let alignment = alignment.bytes().max(HUGE_PAGE);
-        let pages = Pages::new(bytes.checked_add(alignment)?, contents)?;
+        let (pages, is_fresh) = Pages::new(bytes.checked_add(alignment)?)?;
         let data = aligned(pages.start(), alignment);
         // SAFETY: the range is ours and starts on a page. The advice changes no contents, so a kernel
         // that refuses it does no harm.
         unsafe { libc::madvise(data.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
+        if contents == Contents::Zeros && !is_fresh {
+            // SAFETY: the padding leaves room for `bytes` there.
+            unsafe { data.write_bytes(0, bytes) };
+        }
         Some((Self(Origin::Pages(ManuallyDrop::new(pages))), data))
     }
 

@@ -9,7 +9,6 @@ use std::sync::Mutex;
 use arrayvec::ArrayVec;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-use super::Contents;
 use super::heap::HUGE_PAGE;
 
 /// The most bytes of one mapping, and of all. Each has a huge page of padding.
@@ -28,8 +27,8 @@ pub(super) struct Pages {
 unsafe impl Send for Pages {}
 
 impl Pages {
-    /// At least `len` bytes, or `None` if there is no room.
-    pub(super) fn new(len: usize, contents: Contents) -> Option<Self> {
+    /// At least `len` bytes, and whether they are fresh and so zeros. `None` if there is no room.
+    pub(super) fn new(len: usize) -> Option<(Self, bool)> {
         let spare = || SPARE.try_lock().ok()?.take(len);
         let fresh = || {
             let access = ProtFlags::READ | ProtFlags::WRITE;
@@ -37,11 +36,11 @@ impl Pages {
             let start = unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) };
             start.ok().map(|start| Self { start: start.cast(), len })
         };
-        let reused = if contents == Contents::Uninitialized { spare() } else { None };
-        reused.or_else(fresh).or_else(|| {
+        let after_release = || {
             release_spare_pages();
             fresh()
-        })
+        };
+        spare().map(|it| (it, false)).or_else(|| Some((fresh().or_else(after_release)?, true)))
     }
 
     pub(super) fn start(&self) -> *mut u8 {
@@ -108,7 +107,8 @@ mod tests {
             for (mebibytes, is_freed) in steps {
                 let len = mebibytes << 20;
                 if is_freed {
-                    let pages = Pages::new(len, Contents::Zeros).unwrap();
+                    let pages = Pages::new(len).unwrap().0;
+                    let len = pages.len;
                     freed.push(pages.start);
                     let (before, left_over) = (spare.bytes(), spare.keep(pages));
                     prop_assert_eq!(before + len, spare.bytes() + left_over.bytes());
