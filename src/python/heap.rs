@@ -57,11 +57,13 @@ fn with_reserve(bytes: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
 const WORD: usize = size_of::<usize>();
 /// The header of a tensor with four axes has fewer.
 const MOST_CACHED_WORDS: usize = 32;
+/// Of one size. That is under 2 MiB of headers.
+const MOST_CACHED_BLOCKS: usize = 8192;
 
 struct Cache {
     /// For each number of words, a list of free blocks. The first word of each leads to the next.
     free: [Cell<*mut u8>; MOST_CACHED_WORDS + 1],
-    /// How many more bytes each list may keep. One limit for all would let a size that is no longer asked
+    /// How many more blocks each list may keep. One limit for all would let a size that is no longer asked
     /// for shut the others out.
     room: [Cell<usize>; MOST_CACHED_WORDS + 1],
 }
@@ -76,7 +78,7 @@ thread_local! {
 /// sanitizer sees every release.
 pub(super) fn start_caching_on_this_thread() {
     if !cfg!(debug_assertions) {
-        CACHE.with(|cache| cache.room.iter().for_each(|room| room.set(512 << 10)));
+        CACHE.with(|cache| cache.room.iter().for_each(|room| room.set(MOST_CACHED_BLOCKS)));
     }
 }
 
@@ -101,7 +103,7 @@ unsafe impl GlobalAlloc for Heap {
             let block = Some(cache.free[list].get()).filter(|block| !block.is_null())?;
             // SAFETY: a block in a list is free, and `dealloc` has written its first word.
             cache.free[list].set(unsafe { block.cast::<*mut u8>().read() });
-            cache.room[list].set(cache.room[list].get() + layout.size());
+            cache.room[list].set(cache.room[list].get() + 1);
             Some(block)
         };
         let cached = list_of(layout).and_then(|list| CACHE.with(|cache| take(cache, list)));
@@ -124,7 +126,7 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         let keep = |cache: &Cache, list: usize| {
-            cache.room[list].set(cache.room[list].get().checked_sub(layout.size())?);
+            cache.room[list].set(cache.room[list].get().checked_sub(1)?);
             // SAFETY: the block is ours now, and no layout has size 0, so it has an aligned word.
             unsafe { memory.cast::<*mut u8>().write(cache.free[list].replace(memory)) };
             Some(())

@@ -70,28 +70,31 @@ impl<'a> Job<'a> {
         tiling: &'a Tiling,
         cast: Option<&'a Cast>,
         simd: Simd,
-        Tuning { large_bytes, streams_slowly, .. }: Tuning,
+        tuning: Tuning,
     ) -> Self {
         let (src_width, dst_width) =
             (tiling.items * plan.src.item.size(), tiling.items * plan.dst.item.size());
         let (columns, axis) = (tiling.columns.len(), tiling.columns.0[0]);
-        let is_large = plan.traffic() >= large_bytes;
         let is_transpose = matches!(tiling.gather, Gather::Transpose { .. });
         let is_contiguous = !plan.dst.packed && axis.dst == dst_width as isize;
         let has_adjacent_rows = is_transpose
             && is_contiguous
             && tiling.tile_columns == columns
             && matches!(tiling.rows.0[..], [row] if row.dst == (columns * dst_width) as isize);
+        let is_narrow = has_adjacent_rows && columns * dst_width <= CACHE_LINE;
+        let is_large = plan.traffic()
+            >= if is_narrow { tuning.large_narrow_bytes } else { tuning.large_bytes };
         let is_sequential =
             has_adjacent_rows || !is_transpose && tiling.tile_rows <= MOST_SEQUENTIAL_ROWS;
-        let may_stream = (plan.bytes_written() >= STREAMING_BYTES || is_large && !is_sequential)
+        let may_stream = is_large
+            && (plan.bytes_written() >= STREAMING_BYTES || !is_sequential)
             && simd.has_streaming_stores()
             && tiling.tile_columns * dst_width
                 >= if is_sequential { 1 } else { LEAST_STREAMED_PIECE };
         let store = match () {
             _ if plan.dst.packed => Store::Packed,
             _ if !is_contiguous => Store::Strided,
-            _ if may_stream && !(is_sequential && streams_slowly) => Store::Streamed,
+            _ if may_stream && !(is_sequential && tuning.streams_slowly) => Store::Streamed,
             _ if is_large && is_sequential => Store::Prefetched,
             _ => Store::Contiguous,
         };

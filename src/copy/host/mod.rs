@@ -143,7 +143,7 @@ pub(super) unsafe fn copy_with(
     let data = (src.tensor.data_ptr().cast_const(), dst.tensor.data_ptr());
     // SAFETY: the plan is of the caller's regions.
     unsafe {
-        if rows::suits(&plan) {
+        if rows::suits(&plan, simd) {
             rows::copy(team, data, &plan, cast.as_ref(), simd);
             return Ok(());
         }

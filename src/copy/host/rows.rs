@@ -14,8 +14,6 @@ use crate::layout::PerAxis;
 pub(super) const FEW_ELEMENTS: usize = 512;
 /// The bytes read and written that stay in the first-level cache, in whatever order.
 const NEAR_BYTES: usize = 48 << 10;
-/// This much traffic overflows the last-level cache, so prefetching and streaming pay.
-pub(super) const FAR_BYTES: usize = 24 << 20;
 /// Starting a row is worth it only for this many columns. Fewer are channels, which shuffles do better.
 const LEAST_COLUMNS: usize = 16;
 /// Shuffles also gather elements of one or two bytes that are up to this far apart.
@@ -30,7 +28,7 @@ fn split<'a>(plan: &Plan, axes: &'a [Axis]) -> (usize, Grid, &'a [Axis]) {
 }
 
 #[inline]
-pub(super) fn suits(plan: &Plan) -> bool {
+pub(super) fn suits(plan: &Plan, simd: Simd) -> bool {
     let (items, Grid { columns, rows }, outer) = split(plan, &plan.axes);
     let (size, elements) =
         (items * plan.src.item.size(), columns.extent * rows.extent * positions(outer));
@@ -41,7 +39,7 @@ pub(super) fn suits(plan: &Plan) -> bool {
         _ if plan.src.packed || plan.dst.packed => false,
         // Each row is a fill.
         _ if columns.src == 0 && columns.extent >= LEAST_COLUMNS && size.is_power_of_two() => true,
-        FAR_BYTES.. => false,
+        traffic @ NEAR_BYTES.. if traffic >= simd.tuning().far_bytes => false,
         _ if elements <= FEW_ELEMENTS || size >= CACHE_LINE => true,
         _ if columns.extent < LEAST_COLUMNS || !size.is_power_of_two() => false,
         ..NEAR_BYTES => true,

@@ -66,7 +66,7 @@ proptest::proptest! {
     /// A small `large_bytes` takes these sizes through the ways of large copies.
     #[test]
     fn transposes_are_the_same_under_every_tuning(
-        shape in (1..3usize, 1..700usize, 1..700usize),
+        shape in (1..3usize, 1..700usize, proptest::prop_oneof![1..70usize, 1..700usize]),
         size in proptest::sample::select(&[DType::U8, DType::U16, DType::U32, DType::U64][..]),
         tuning in proptest::sample::select(&[Tuning::CAUTIOUS, Tuning::INTEL, Tuning::AMD][..]),
         large_bytes in proptest::sample::select(&[1usize, usize::MAX][..]),
@@ -83,7 +83,7 @@ proptest::proptest! {
 
         let mut plan = Plan::new(Region::of(&dst), Region::of(&src));
         let (team, data) = (Team::for_traffic(1 << 30), (src.data_ptr().cast_const(), dst.data_ptr()));
-        let tuning = Tuning { large_bytes, ..tuning };
+        let tuning = Tuning { large_bytes, large_narrow_bytes: large_bytes, ..tuning };
         // SAFETY: the buffer is this test's own, and apart from the source.
         unsafe { copy_in_tiles(team, data, &mut plan, None, Simd::detect(), tuning) }.unwrap();
 

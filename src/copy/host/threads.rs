@@ -20,7 +20,7 @@ const LIMIT: usize = 1024;
 /// Waking a thread is worth it only for this many bytes read and written.
 pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
 /// Another library's threads spin between jobs, so using one is worth it for less traffic.
-const BYTES_PER_FOREIGN_THREAD: usize = 256 << 10;
+const BYTES_PER_FOREIGN_THREAD: usize = 512 << 10;
 /// The bytes that a thread takes at a time. Small enough to even out a late or slow thread.
 const BYTES_PER_TASK: usize = 1 << 20;
 /// However small the job, a thread gets this many tasks, so that the others can take some over.
