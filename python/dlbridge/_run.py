@@ -253,7 +253,8 @@ def _in_derivative(_position: int) -> str:
 def require_foreseen(op: Op, results: Arrays, specs: Sequence[Spec]) -> None:
     """Compiled code has room for nothing else."""
     for at, (result, spec) in enumerate(zip(results, specs, strict=True)):
-        found = Spec.of(result)
+        if (found := Spec.of(result)) == spec:
+            continue
         if not spec.admits(found):
             raise ValueError(
                 f"wrap: {op.result_path(at)} is {found}, not {spec}; pass returns= to match it"

@@ -9,7 +9,7 @@ import itertools
 import pickle
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ._caching import cached
@@ -123,6 +123,8 @@ def _referents(thing: Any, names: frozenset[str]) -> tuple[Iterable[Any], frozen
         return found + [scope[name] for name in names if name in scope], names
     if isinstance(thing, MethodType):
         return (thing.__self__, thing.__func__), names
+    if isinstance(thing, BuiltinMethodType):
+        return (thing.__self__,), names
     if isinstance(thing, functools.partial):
         return (thing.func, *thing.args, *thing.keywords.values()), names
     if isinstance(thing, ModuleType | type):

@@ -80,6 +80,8 @@ def call_wrapped(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
         leaves, outline = [*args], None
     else:
         leaves, outline = flatten_arguments(args, kwargs)
+        if not kwargs and len(leaves) == len(args) and all(map(operator.is_, leaves, args)):
+            outline = None
         leaves = list(map(_value_of, leaves))
     caller, call, operands = _split(function, leaves, outline)
     framework = built_in(caller)

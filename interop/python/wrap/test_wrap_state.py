@@ -1,5 +1,7 @@
 """State, memory and arguments that change around a wrapped function."""
 
+import random
+
 import numpy as np
 import pytest
 from support import run_python
@@ -71,6 +73,12 @@ def test_numpys_generators_in_a_module(source):
     value, slope = jax.jit(jax.value_and_grad(noisy))(1.0)
     assert value == slope
     assert len(set(jax.vmap(noisy)(jnp.ones(4)).tolist())) == 4
+
+
+def test_a_generator_is_found_through_its_built_in_method():
+    draw = random.Random(0).random
+    value, slope = jax.jit(jax.value_and_grad(wrap(lambda x: x * draw(), "torch")))(1.0)
+    assert value == slope
 
 
 def test_a_derivative_has_the_settings_of_its_call():
