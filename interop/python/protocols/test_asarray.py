@@ -5,6 +5,7 @@ import ctypes
 import hashlib
 import io
 import mmap
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -52,6 +53,21 @@ def test_buffers_are_shared(make):
     assert_same(tensor, expected)
     assert tensor.data_ptr == expected.ctypes.data
     assert tensor.readonly == memoryview(source).readonly
+
+
+def test_a_memoryview_can_be_released_while_its_memory_is_shared():
+    with memoryview(bytearray(b"ab")) as view:
+        tensor = dlbridge.asarray(view)
+    assert tensor.tolist() == [97, 98]
+
+
+def test_a_buffer_of_pointers_is_refused_and_released():
+    exporters = pytest.importorskip("_testbuffer")
+    rows = exporters.ndarray([*range(6)], shape=[2, 3], format="i", flags=exporters.ND_PIL)
+    before = sys.getrefcount(rows)
+    with pytest.raises(BufferError, match="pointers to rows"):
+        dlbridge.asarray(rows)
+    assert sys.getrefcount(rows) == before
 
 
 def test_shared_buffer_cannot_be_resized():

@@ -1,7 +1,6 @@
 //! The buffer protocol, and `bytes`.
 
 use std::ffi::{CStr, c_int};
-use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::AtomicPtr;
@@ -14,10 +13,10 @@ use super::strided::Strided;
 use crate::handover::Imported;
 use crate::py_once::PyOnce;
 use crate::python::libtorch::raw_bytes;
-use crate::python::transport;
 use crate::python::values::errors::refusal;
 use crate::python::values::typestr;
 use crate::python::work::run_on;
+use crate::python::{owner, transport};
 use crate::{DType, Device, Error, ErrorKind, Tensor};
 
 pub(crate) fn is_buffer(object: &Bound<'_, PyAny>) -> bool {
@@ -37,35 +36,76 @@ pub(super) fn view_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Py
     PyMemoryView::from(object)
 }
 
+/// An export, to be dropped with the interpreter attached. It stays where it is, as it may point into itself.
+struct Export(NonNull<ffi::Py_buffer>);
+
+// SAFETY: any attached thread may release a buffer.
+unsafe impl Send for Export {}
+
+impl Export {
+    fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let view = NonNull::from(Box::leak(Box::new(ffi::Py_buffer::new())));
+        // SAFETY: the view is ours. After a failure there is nothing in it to release.
+        unsafe {
+            if ffi::PyObject_GetBuffer(object.as_ptr(), view.as_ptr(), ffi::PyBUF_FULL_RO) != 0 {
+                drop(Box::from_raw(view.as_ptr()));
+                return Err(PyErr::fetch(object.py()));
+            }
+        }
+        Ok(Self(view))
+    }
+}
+
+impl Drop for Export {
+    fn drop(&mut self) {
+        // SAFETY: the thread is attached, and the view was filled in and boxed by `of`.
+        unsafe {
+            ffi::PyBuffer_Release(self.0.as_ptr());
+            drop(Box::from_raw(self.0.as_ptr()));
+        }
+    }
+}
+
 /// Shares the buffer of `object`, which cannot be resized or closed until the tensor is gone.
 pub(crate) fn take(object: &Bound<'_, PyAny>) -> PyResult<Imported> {
-    // A memoryview of our own holds the export, and fills in what an exporter may leave out.
-    let holder = view_of(object)?.into_any();
-    let mut view = MaybeUninit::<ffi::Py_buffer>::uninit();
-    // SAFETY: on success the view is filled in, with arrays and a format that belong to `holder`
-    // and so outlast its release.
+    // The caller's own memoryview can still be released.
+    let own_view = object.is_instance_of::<PyMemoryView>().then(|| view_of(object)).transpose()?;
+    let export = Export::of(own_view.as_ref().map_or(object, |view| view.as_any()))?;
+    // SAFETY: the view is filled in, and its arrays, its format and its memory last until its release.
     unsafe {
-        if ffi::PyObject_GetBuffer(holder.as_ptr(), view.as_mut_ptr(), ffi::PyBUF_RECORDS_RO) != 0 {
-            return Err(PyErr::fetch(object.py()));
-        }
-        let ffi::Py_buffer { buf, itemsize, readonly, ndim, format, shape, strides, .. } =
-            view.assume_init_read();
-        ffi::PyBuffer_Release(view.as_mut_ptr());
-        let per_axis = |values: *mut isize| {
-            if ndim == 0 { &[] } else { slice::from_raw_parts(values, ndim as usize) }
+        let ffi::Py_buffer {
+            buf,
+            len,
+            itemsize,
+            readonly,
+            ndim,
+            format,
+            shape,
+            strides,
+            suboffsets,
+            ..
+        } = export.0.read();
+        let per_axis = |values: *mut isize| match ndim {
+            ..=0 => Some(&[][..]),
+            _ => (!values.is_null()).then(|| slice::from_raw_parts(values, ndim as usize)),
         };
+        if per_axis(suboffsets).is_some_and(|offsets| offsets.iter().any(|&it| it >= 0)) {
+            return Err(refusal(
+                "DLPack cannot describe a buffer of pointers to rows; copy it first",
+            ));
+        }
+        // An exporter may leave out a format of bytes, row-major strides, and the shape of one axis.
+        let format = if format.is_null() { c"B" } else { CStr::from_ptr(format) };
+        let flat = [len / itemsize.max(1)];
         let description = Strided {
             data: buf.cast(),
             device: Device::CPU,
-            stored: typestr::parse_format(
-                &CStr::from_ptr(format).to_string_lossy(),
-                itemsize as usize,
-            )?,
-            shape: per_axis(shape),
-            byte_strides: Some(per_axis(strides)),
+            stored: typestr::parse_format(&format.to_string_lossy(), itemsize as usize)?,
+            shape: per_axis(shape).unwrap_or(&flat),
+            byte_strides: per_axis(shape).and(per_axis(strides)),
             readonly: readonly != 0,
         };
-        Ok(description.into_imported(&holder)?)
+        Ok(description.into_imported_with(|| owner::released_attached(export))?)
     }
 }
 

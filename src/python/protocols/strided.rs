@@ -7,7 +7,7 @@ use crate::handover::Imported;
 use crate::layout::{LayoutSink, check_rank};
 use crate::python::owner;
 use crate::python::values::typestr::Stored;
-use crate::storage::{Description, Draft};
+use crate::storage::{Callback, Description, Draft, Owner};
 use crate::{DType, Device, Result, Tensor};
 
 pub(crate) struct Strided<'a> {
@@ -27,6 +27,17 @@ impl Strided<'_> {
     /// If the description is valid, `holder` must keep the memory that it describes alive.
     #[inline(always)]
     pub(crate) unsafe fn into_imported(self, holder: &Bound<'_, PyAny>) -> Result<Imported> {
+        // SAFETY: the callback keeps the holder.
+        unsafe { self.into_imported_with(|| owner::callback_holding(holder.clone())) }
+    }
+
+    /// # Safety
+    /// As for [`into_imported`](Self::into_imported), of what `holder` gives.
+    #[inline(always)]
+    pub(crate) unsafe fn into_imported_with(
+        self,
+        holder: impl FnOnce() -> Callback,
+    ) -> Result<Imported> {
         let Self { data, device, stored: (dtype, swapped), shape, byte_strides, readonly } = self;
         check_rank(shape.len())?;
         let size = dtype.size() as isize;
@@ -49,8 +60,7 @@ impl Strided<'_> {
         let shown = if is_byte_strided { DType::U8 } else { dtype };
         let description = Description { data, byte_offset: 0, device, dtype: shown, readonly };
         // SAFETY: the holder, which the owner keeps, keeps the memory.
-        let tensor =
-            unsafe { Tensor::validated(layout, description, || owner::holding(holder.clone())) }?;
+        let tensor = unsafe { Tensor::validated(layout, description, || Owner::Lent(holder())) }?;
         let encoding =
             Encoding { swapped, byte_strided: is_byte_strided.then_some(dtype), ..Encoding::PLAIN };
         Ok(Imported::from(tensor).with_encoding(encoding))
