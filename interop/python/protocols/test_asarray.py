@@ -6,6 +6,7 @@ import hashlib
 import io
 import mmap
 import sys
+import sysconfig
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,6 +56,9 @@ def test_buffers_are_shared(make):
     assert tensor.readonly == memoryview(source).readonly
 
 
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="without a GIL the view is exported"
+)
 def test_a_memoryview_can_be_released_while_its_memory_is_shared():
     with memoryview(bytearray(b"ab")) as view:
         tensor = dlbridge.asarray(view)
