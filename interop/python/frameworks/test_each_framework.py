@@ -3,6 +3,7 @@
 import importlib
 import operator
 import sys
+import time
 import weakref
 
 import numpy as np
@@ -325,6 +326,25 @@ def test_queued_work_does_not_see_a_refill(name):
         buffer[:] = step
         sums.append(product(zeros, zeros) + convert(buffer, name))
     assert [convert(each, "numpy").max() for each in sums] == list(range(6))
+
+
+@pytest.mark.parametrize("copy", [None, False])
+@pytest.mark.parametrize("name", ["jax", "mxnet", "megengine", "tensorflow"])
+def test_memory_outlasts_the_queued_work_on_a_dropped_array(name, copy):
+    pytest.importorskip(name)
+    zeros, sums, others = convert(np.zeros((600, 600), np.float32), name), [], []
+    product = sys.modules[name].nd.dot if name == "mxnet" else operator.matmul
+    for step in range(6):
+        row = placed(np.full((1, 600), step, np.float32))
+        source = weakref.ref(row)
+        sums.append(product(zeros, zeros) + convert(row, name, copy=copy))
+        del row
+        time.sleep(0.001)
+        # These would get the memory if it were free.
+        others += [np.full(size, 99, np.float32) for size in range(590, 700, 4)]
+    assert [convert(each, "numpy").max() for each in sums] == list(range(6))
+    if name == "megengine":
+        assert source() is None
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bool", "float16", "complex64", "bfloat16"])

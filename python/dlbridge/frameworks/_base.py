@@ -98,6 +98,9 @@ class Framework:
         """Its own array. `like` is the array or the module that the caller pointed at, or None."""
         raise NotImplementedError
 
+    def finish_work(self) -> None:
+        """For one that releases host memory while queued work still needs it: waits for that."""
+
     def is_like_received(self, array: Any, like: Any) -> bool:
         """Whether one of its arrays is of the kind that `receive` makes."""
         return True

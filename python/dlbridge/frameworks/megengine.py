@@ -1,5 +1,6 @@
 """MegEngine. It crashes on what it cannot take, and leaks what it refuses."""
 
+import os
 from typing import Any
 
 from .._native import _Imported, _Importer
@@ -40,7 +41,13 @@ class MegEngine(Framework):
         return "cpu" if kind == "cpu" else f"cuda:{index}"
 
     def receive(self, tensor: Any, like: Any) -> Any:
+        self._process = os.getpid()
         return dlpack.from_dlpack(tensor)
+
+    def finish_work(self) -> None:
+        # A forked child has no thread that would do its parent's work.
+        if self._process == os.getpid():
+            mge.core._imperative_rt.CompNode._sync_all()
 
     def is_recording(self, array: Any) -> bool:
         return any(manager._is_attached_to(array) for manager in grad.get_grad_managers())

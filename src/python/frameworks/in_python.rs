@@ -12,6 +12,7 @@ use crate::cuda::Stream;
 use crate::handover::{Imported, Sharing, Writes};
 use crate::py_once::intern;
 use crate::python::object::PyTensor;
+use crate::python::owner::{self, Held};
 use crate::python::protocols::{Options, arrow, buffer, capsule, dlpack, interface};
 use crate::python::values::arguments::{self, Argument};
 use crate::python::values::dtype::PyDType;
@@ -37,6 +38,7 @@ pub(crate) struct InPython {
     has_admits: bool,
     has_streams: bool,
     has_default_device: bool,
+    releases_early: bool,
 }
 
 /// The value that the attribute `name` of `object` chooses by its word.
@@ -137,6 +139,7 @@ impl InPython {
             copies: (!copies.is_none()).then(|| for_good(&copies)).transpose()?,
             has_admits: object.call_method1("overrides", ("admits",))?.extract()?,
             has_default_device: object.call_method1("overrides", ("default_device",))?.extract()?,
+            releases_early: object.call_method1("overrides", ("finish_work",))?.extract()?,
             has_streams: object.call_method1("overrides", ("current_stream",))?.extract()?,
         })
     }
@@ -228,7 +231,12 @@ impl Framework for InPython {
     fn export<'py>(&self, export: Export<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
         let Export { py, like, .. } = export;
         let is_immutable = self.target.writes == Writes::AssumesNone;
-        let tensor = if is_immutable { immutable::lend(export) } else { export.tensor };
+        let mut tensor = if is_immutable { immutable::lend(export) } else { export.tensor };
+        // A GPU buffer that was exported waits for the device in any case.
+        if self.releases_early && tensor.device() == Device::CPU {
+            let guard = (FinishesWork(Held::new(self.object.bind(py))), tensor.clone());
+            tensor = owner::also_holding(tensor, owner::released_attached(guard))?;
+        }
         self.object
             .bind(py)
             .call_method1(intern!(py, "receive"), ((self.package)(py, tensor)?, like))
@@ -260,6 +268,19 @@ impl Framework for InPython {
         let arguments = (PyTuple::new(py, shape)?, PyDType(dtype), device.index());
         let array = self.object.bind(py).call_method1(intern!(py, "empty"), arguments)?;
         Ok(Some(array).filter(|array| !array.is_none()))
+    }
+}
+
+/// Has a framework finish its queued work, when dropped with the interpreter attached.
+struct FinishesWork(Held);
+
+impl Drop for FinishesWork {
+    fn drop(&mut self) {
+        Python::try_attach(|py| {
+            if let Err(error) = self.0.bind(py).call_method0(intern!(py, "finish_work")) {
+                error.write_unraisable(py, None);
+            }
+        });
     }
 }
 
