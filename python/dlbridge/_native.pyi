@@ -35,7 +35,6 @@ __all__ = [
     "_Outline",
     "_PlainStep",
     "__version__",
-    "_are_flat",
     "_call_on",
     "_call_plainly",
     "_convert_tree",
@@ -1217,7 +1216,6 @@ def set_num_threads(threads: int, /) -> None:
         1
     """
 
-def _are_flat(args: tuple[Any, ...], /) -> bool: ...
 def _call_on(device: str, work: Callable[[], Any], /) -> Any: ...
 def _call_plainly(
     function: object, plain: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], /

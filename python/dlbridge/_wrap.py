@@ -13,7 +13,7 @@ from typing import Any
 from ._arrays import Arrays
 from ._call import Call
 from ._function import Function
-from ._native import _are_flat, _call_plainly, _gpu_of, _is_tensor, _Operator, framework_of
+from ._native import _call_plainly, _gpu_of, _is_tensor, _Operator, framework_of
 from ._op import Op
 from ._operator import Backward, Forward
 from ._run import given_to, run
@@ -76,14 +76,10 @@ def call_wrapped(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
         # It may wait for compiled code that calls back on another thread.
         with having_turn(False):
             return call_wrapped(function, args, kwargs)
-    if not kwargs and _are_flat(args):
-        leaves, outline = [*args], None
-    else:
-        leaves, outline = flatten_arguments(args, kwargs)
-        if not kwargs and len(leaves) == len(args) and all(map(operator.is_, leaves, args)):
-            outline = None
-        leaves = list(map(_value_of, leaves))
-    caller, call, operands = _split(function, leaves, outline)
+    leaves, outline = flatten_arguments(args, kwargs)
+    is_flat = not kwargs and len(leaves) == len(args) and all(map(operator.is_, leaves, args))
+    leaves = list(map(_value_of, leaves))
+    caller, call, operands = _split(function, leaves, None if is_flat else outline)
     framework = built_in(caller)
     is_native = caller == function.name and not (function.backward and framework.has_autograd)
     if is_native or not operands:

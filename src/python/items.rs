@@ -42,7 +42,8 @@ fn is_ordinary(tensor: &Tensor) -> bool {
 pub(super) fn fill_few(tensor: &Tensor, value: Scalar) -> Option<()> {
     const FEW_BYTES: usize = 16 << 10;
     let bytes = tensor.span_in_bytes().filter(|it| it.len() <= FEW_BYTES && is_ordinary(tensor))?;
-    // SAFETY: as in `set_one`.
+    // SAFETY: no kernel's argument has these bytes, and none can get them while the table is locked. Beyond
+    // that, not racing is the duty of the Python caller.
     while_unborrowed(bytes, || unsafe { tensor.assume_exclusive() }.ok()?.fill(value).ok())?
 }
 

@@ -234,6 +234,7 @@ impl Framework for InPython {
         let mut tensor = if is_immutable { immutable::lend(export) } else { export.tensor };
         // A GPU buffer that was exported waits for the device in any case.
         if self.releases_early && tensor.device() == Device::CPU {
+            // The guard's release may be put off, so it has to keep the memory itself.
             let guard = (FinishesWork(Held::new(self.object.bind(py))), tensor.clone());
             tensor = owner::also_holding(tensor, owner::released_attached(guard))?;
         }

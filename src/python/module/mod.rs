@@ -230,7 +230,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions! {
         allclose array_equal empty frombytes get_num_threads _open_shared release_cached_memory
         set_num_threads zeros batch::concat batch::stack convert::convert convert::explain
-        wrap::_give wrap::_give_back wrap::_is_idle wrap::plain::_call_plainly wrap::plain::_are_flat
+        wrap::_give wrap::_give_back wrap::_is_idle wrap::plain::_call_plainly
         wrap::placement::_call_on wrap::placement::_gpu_of
         exchange::asarray exchange::framework_of exchange::from_dlpack exchange::_has_exact_floats
         exchange::_register exchange::_set_built_in

@@ -30,13 +30,6 @@ fn are_distinct_arrays(objects: &[Bound<'_, PyAny>]) -> bool {
     objects.len() <= FEW && objects.iter().all(is_array) && objects.iter().enumerate().all(is_new)
 }
 
-/// Whether these arguments are their own leaves, and need no outline.
-#[pyfunction]
-#[pyo3(signature = (args, /))]
-pub(crate) fn _are_flat(args: &Bound<'_, PyTuple>) -> PyResult<bool> {
-    with_operation_name("wrap", || Ok(are_distinct_arrays(args.as_slice())))
-}
-
 pub(super) fn is_of(x: &Bound<'_, PyAny>, framework: &dyn Framework) -> bool {
     ArrayType::of(x).is_ok_and(|kind| kind.framework.is_some_and(|it| it.is(framework)))
 }
